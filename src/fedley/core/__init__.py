@@ -1,0 +1,1 @@
+"""Settings, errors, keyed randomness and file writing: what every other layer stands on."""

@@ -1,0 +1,48 @@
+"""The errors that users see, each with its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FedleyError(Exception):
+    """An error whose message says all that the user needs, so it is shown without a traceback."""
+
+    exit_status = 1
+
+
+class Refused(FedleyError, ValueError):
+    """Bad input, found before training. The message names the cause and the remedy."""
+
+    exit_status = 2
+
+
+class RunFailed(FedleyError, RuntimeError):
+    """Work began and could not finish."""
+
+
+class Diverged(RunFailed):
+    """Training blew up, so the run has no score."""
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") -> Refused:
+    """The refusal of a mistyped name, which offers the nearest valid one."""
+    by_folded = {choice.casefold(): choice for choice in sorted(valid)}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
+    if nearest:
+        remedy = f"Did you mean {by_folded[nearest[0]]!r}?"
+    elif by_folded:
+        remedy = f"Choose from: {some_of(by_folded.values(), 50)}."
+    else:
+        remedy = "There are none to choose from: leave it out."
+    return Refused(f"Unknown {kind} {name!r}{where}. {remedy}")
+
+
+def missing_extra(feature: str, extra: str) -> Refused:
+    return Refused(f"{feature} needs the {extra!r} extra: run pip install '.[{extra}]' in Fedley's folder.")
+
+
+def some_of(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

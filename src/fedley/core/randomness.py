@@ -1,0 +1,22 @@
+"""Keyed randomness: every draw follows from what it is for, never from what was drawn before."""
+
+import hashlib
+
+import numpy as np
+
+Key = int | str
+
+
+def keyed_seed(*key: Key) -> int:
+    """A 63-bit seed. Neighbouring keys give unrelated seeds."""
+    text = "\x1f".join(map(str, key))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little") >> 1
+
+
+def keyed_rng(*key: Key) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(keyed_seed(*key)))
+
+
+def frozen_rng(*key: Key) -> np.random.RandomState:
+    """For draws that are published, such as streams: NumPy never changes what RandomState returns."""
+    return np.random.RandomState(divmod(keyed_seed(*key), 2**32))

@@ -1,0 +1,1 @@
+"""Run and study folders: the only things that reports, comparisons and resuming read."""

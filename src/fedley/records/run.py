@@ -1,0 +1,66 @@
+"""Reading a run folder."""
+
+import json
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fedley.core.errors import Refused
+from fedley.core.files import read_json
+
+RUN_FORMAT = 1
+
+CONFIG = "config.toml"
+STREAM = "stream.json"
+ROUNDS = "rounds.jsonl"
+SUMMARY = "summary.json"
+MODEL = "model.safetensors"
+REPORT = "report.html"
+CHECKPOINT = "checkpoint"
+
+
+class Run:
+    """A run, as its folder holds it. Each file is read when first asked for."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / CONFIG).is_file():
+            raise Refused(f"{folder} is not a run folder: it has no {CONFIG}. Name the --out folder of a run.")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def ended(self) -> bool:
+        """Whether the run finished or diverged; `summary["status"]` says which."""
+        return (self.folder / SUMMARY).is_file()
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Every setting, with a table for each part."""
+        try:
+            return tomllib.loads((self.folder / CONFIG).read_text(encoding="utf-8"))
+        except ValueError as error:
+            raise Refused(f"{self.folder / CONFIG} is damaged ({error}). Restore it from a copy.") from None
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        if not self.ended:
+            raise Refused(f"The run in {self.folder} has not finished. Repeat its command to resume it.")
+        return read_json(self.folder / SUMMARY, RUN_FORMAT)
+
+    @cached_property
+    def stream(self) -> dict[str, Any]:
+        return read_json(self.folder / STREAM, RUN_FORMAT)
+
+    @cached_property
+    def rounds(self) -> list[dict[str, Any]]:
+        """A record for each round that has ended."""
+        path = self.folder / ROUNDS
+        # What follows the last line break is a line that a kill cut short.
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise Refused(f"{path} is damaged ({error}). Restore it from a copy.") from None
