@@ -47,3 +47,14 @@ class Dataset:
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.train.inputs.shape[1:])
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """New samples to predict on."""
+
+    #: In the same raw form as the run's `Split.inputs`.
+    inputs: NDArray[Any]
+    #: For each input, its row number (from 1) or its file's relative name.
+    names: tuple[str, ...]
+    notes: tuple[str, ...] = ()

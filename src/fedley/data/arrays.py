@@ -1,0 +1,200 @@
+"""Arrays of inputs and labels, from NumPy, torch, lists or an .npz file."""
+
+import math
+import sys
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused, some_of
+from fedley.core.text import counted
+from fedley.data import labels, limits
+from fedley.data.assembly import assemble, describe_shape
+from fedley.data.dataset import Dataset
+from fedley.data.division import divide
+
+if TYPE_CHECKING:
+    from fedley.data.pictures import Picture
+
+WHOLE_KEYS = ("x", "y")
+SPLIT_KEYS = ("x_train", "y_train", "x_test", "y_test")
+_MOST_COLOUR_CHANNELS = 4
+
+
+def read_npz(path: Path, wanted: Sequence[str] = WHOLE_KEYS + SPLIT_KEYS) -> dict[str, NDArray[Any] | None]:
+    """The `wanted` arrays by lower-case key. Others are listed with None, so that a refusal can name them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.filename.removesuffix(".npy").lower(): member for member in archive.infolist()}
+            size = sum(member.file_size for key, member in members.items() if key in wanted)
+            limits.check_input_bytes(size, f"The arrays in {path.name}", "Use fewer samples.")
+            return {
+                key: np.lib.format.read_array(archive.open(member), allow_pickle=False)
+                if key in wanted
+                else None
+                for key, member in members.items()
+            }
+    except Refused:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
+        if "allow_pickle" in str(error):
+            raise Refused(
+                f"{path} holds Python objects, which could run code when read. "
+                "Save plain arrays instead, such as x.astype('float32') and y.astype(str)."
+            ) from None
+        raise Refused(f"{path} is not a whole .npz file ({error}). Save it again with numpy.savez.") from None
+
+
+def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | None = None) -> Dataset:
+    pairs = _pairs(name, {str(key).lower() for key in arrays})
+    arrays = {str(key).lower(): value for key, value in arrays.items()}
+    values = [_label_values(arrays[y], y) for _, y in pairs]
+    for (x, y), found in zip(pairs, values, strict=True):
+        if (count := _length(arrays[x], x)) != len(found):
+            raise Refused(
+                f"{x} has {counted(count, 'sample')} but {y} has {len(found):,}. Give a label each."
+            )
+    if len({found.dtype.kind for found in values}) > 1:
+        values = [found.astype(object) for found in values]
+    coded = labels.from_values(np.concatenate(values))
+    is_test = np.arange(len(coded.codes)) >= len(values[0])
+
+    if holds_pictures(arrays[pairs[0][0]]):
+        from fedley.data.pictures import decode_pictures
+
+        decoded = decode_pictures([one for x, _ in pairs for one in as_pictures(arrays[x], x)], image_size)
+        division = divide(coded.take(decoded.kept), is_test=is_test[decoded.kept])
+        return assemble(name, decoded.inputs, division, decoded.notes)
+
+    if image_size is not None:
+        raise Refused("--image-size resizes pictures, not arrays. Leave it out, or resize the arrays.")
+    parts = [as_inputs(arrays[x], x) for x, _ in pairs]
+    if parts[0].shape[1:] != parts[-1].shape[1:]:
+        raise Refused(
+            f"x_train holds {describe_shape(parts[0].shape[1:])} but x_test holds "
+            f"{describe_shape(parts[-1].shape[1:])}. Give both one shape."
+        )
+    return assemble(name, np.concatenate(parts), divide(coded, is_test=is_test))
+
+
+def _pairs(name: str, keys: set[str]) -> list[tuple[str, str]]:
+    if keys >= set(SPLIT_KEYS):
+        return [("x_train", "y_train"), ("x_test", "y_test")]
+    if not keys & {"x_test", "y_test"}:
+        for x, y in (("x", "y"), ("x_train", "y_train")):
+            if keys >= {x, y}:
+                return [(x, y)]
+    raise Refused(
+        f"{name} holds {some_of(sorted(keys), 8) or 'nothing'}. "
+        "Name the arrays x and y, or x_train, y_train, x_test and y_test."
+    )
+
+
+def holds_pictures(samples: Any) -> bool:
+    pillow = sys.modules.get("PIL.Image")
+    return bool(
+        pillow and isinstance(samples, list | tuple) and samples and isinstance(samples[0], pillow.Image)
+    )
+
+
+def as_pictures(samples: Sequence[Any], what: str) -> list["Picture"]:
+    from fedley.data.pictures import Picture
+
+    return [Picture(f"{what}[{index}]", partial(samples.__getitem__, index)) for index in range(len(samples))]
+
+
+def as_inputs(samples: Any, what: str, shape: Sequence[int] | None = None) -> NDArray[Any]:
+    """Inputs in the form of `Split.inputs`. A run's `shape`, if given, settles where the channels are."""
+    _length(samples, what)
+    array = _as_array(samples, what)
+    if array.dtype.kind == "O":
+        array = _as_array(array.tolist(), what)
+    if array.dtype.kind not in "buif":
+        raise Refused(
+            f"{what} must hold real numbers, with no text or None. For categories and gaps, give a table "
+            "(a DataFrame or a CSV file) and name its label column."
+        )
+    if array.ndim > 4 or array.size == 0:
+        raise Refused(
+            f"{what} has shape {array.shape}. Give (samples, features), or images as "
+            "(samples, height, width) with the channels, if any, second or last."
+        )
+    is_bytes = array.ndim > 2 and array.dtype.kind != "f" and array.min() >= 0 and array.max() <= 255
+    limits.check_input_bytes(array.size * (1 if is_bytes else 4), what, "Use fewer or smaller samples.")
+    with np.errstate(over="ignore"):
+        inputs = array.astype(np.uint8 if is_bytes else np.float32, copy=False)
+    if not is_bytes and not (finite := np.isfinite(inputs)).all():
+        position = np.unravel_index(np.argmin(finite), finite.shape)
+        raise Refused(
+            f"{what}[{', '.join(map(str, position))}] is {array[position]}, and inputs must be finite in "
+            f"float32 ({finite.size - finite.sum():,} in all are not). Fill or drop them; a table's gaps "
+            "are filled for you."
+        )
+    if inputs.ndim in (1, 3):
+        inputs = inputs[:, None]
+    elif inputs.ndim == 4 and inputs.shape[1:] != tuple(shape or ()) and _channels_are_last(inputs.shape):
+        inputs = inputs.transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(inputs)
+
+
+def _channels_are_last(shape: tuple[int, ...]) -> bool:
+    _, first, middle, last = shape
+    if min(first, last) <= _MOST_COLOUR_CHANNELS:
+        return last < first
+    return first == middle != last
+
+
+def _length(samples: Any, what: str) -> int:
+    shape = getattr(samples, "shape", None)
+    count = len(samples) if isinstance(samples, list | tuple | range) else shape[0] if shape else 0
+    if not count:
+        raise Refused(f"{what} holds no samples. Give an array or a list with an entry for each sample.")
+    return int(count)
+
+
+def _as_array(values: Any, what: str) -> NDArray[Any]:
+    if hasattr(values, "detach"):  # torch; NumPy has no bfloat16
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy()
+    elif hasattr(values, "toarray"):  # a sparse matrix
+        limits.check_input_bytes(math.prod(values.shape) * 4, what, "Use fewer features.")
+        values = values.astype(np.float32).toarray()
+    elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        values = [_as_array(value, what) for value in values]
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise Refused(f"The samples in {what} differ in shape. Resize or pad them to one shape.") from None
+
+
+def _label_values(given: Any, what: str) -> NDArray[Any]:
+    _length(given, what)
+    values = _as_array(given, what)
+    if values.dtype.kind == "U" and isinstance(given, list | tuple):
+        values = np.array(given, object)  # NumPy would spell a NaN among words as the word "nan"
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and values.dtype.kind in "buif" and _is_one_hot(values):
+        values = values.argmax(axis=1)
+    if values.ndim != 1:
+        raise Refused(f"{what} has shape {values.shape}. Give one label for each sample, or one-hot rows.")
+    if values.dtype.kind in "fO":
+        missing = ~np.isfinite(values) if values.dtype.kind == "f" else np.array([*map(_is_missing, values)])
+        if missing.any():
+            first = missing.argmax()
+            raise Refused(f"{what}[{first}] is {values[first]}. Label every sample, or drop those without.")
+    return values
+
+
+def _is_one_hot(values: NDArray[Any]) -> bool:
+    return bool(((values == 0) | (values == 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def _is_missing(value: object) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")

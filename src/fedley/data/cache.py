@@ -1,0 +1,131 @@
+"""Decoded data sets, kept as mapped arrays so that a source is decoded once.
+
+A source has one slot in the cache, and the slot holds one entry, named after the state of the source's files.
+An entry appears by one rename, so reading takes no lock.
+"""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedley.core.files import PARTIAL_SUFFIX, flush_to_disk, write_json
+from fedley.core.places import cache_folder
+from fedley.core.version import VERSION
+from fedley.data.assembly import content_digest
+from fedley.data.dataset import Dataset, Split
+
+#: Raise this whenever a reader's result changes for the same file.
+CACHE_FORMAT = 1
+_MANIFEST = "dataset.json"
+
+
+def cached(identity: object, files: Iterable[Path], decode: Callable[[], Dataset]) -> Dataset:
+    """`identity` is JSON that says what is read and how; `files` are those whose change voids the entry."""
+    slot = cache_folder() / "decoded" / _key([CACHE_FORMAT, VERSION, identity])
+    entry = slot / _key([_source_state(file) for file in files])
+    if dataset := _read(entry):
+        return dataset
+
+    from filelock import FileLock
+
+    with ExitStack() as held:
+        try:
+            slot.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(slot.with_suffix(".lock")))
+        except (OSError, NotImplementedError) as error:
+            return _uncached(decode(), error)
+        if dataset := _read(entry):  # another process decoded it while this one waited
+            return dataset
+        dataset = decode()
+        try:
+            _write(entry, dataset)
+        except OSError as error:
+            return _uncached(dataset, error)
+        return _read(entry) or dataset
+
+
+def _key(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _source_state(file: Path) -> list[object]:
+    # The change time also catches an edit that kept the size and restored the modification time.
+    status = file.stat()
+    return [str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _entry_state(folder: Path) -> dict[str, list[int]]:
+    statuses = {file.name: file.stat() for file in folder.glob("*.npy")}
+    return {name: [status.st_size, status.st_mtime_ns] for name, status in statuses.items()}
+
+
+def _uncached(dataset: Dataset, error: Exception) -> Dataset:
+    note = f"Not cached ({error}). Point FEDLEY_CACHE at a writable folder to start faster."
+    return replace(dataset, notes=(*dataset.notes, note))
+
+
+def _write(entry: Path, dataset: Dataset) -> None:
+    for stale in entry.parent.iterdir():
+        shutil.rmtree(stale, ignore_errors=True)
+    scratch = entry.with_suffix(PARTIAL_SUFFIX)
+    try:
+        scratch.mkdir()
+        for part, split in (("train", dataset.train), ("test", dataset.test)):
+            for field, array in vars(split).items():
+                if array is not None:
+                    np.save(scratch / f"{part}-{field}.npy", array, allow_pickle=False)
+                    flush_to_disk(scratch / f"{part}-{field}.npy")
+        facts: dict[str, Any] = {
+            field: value.tolist() if isinstance(value, np.ndarray) else value
+            for field, value in vars(dataset).items()
+            if not isinstance(value, Split)
+        }
+        write_json(
+            scratch / _MANIFEST, {"facts": facts, "check": _key(facts), "files": _entry_state(scratch)}
+        )
+        scratch.rename(entry)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _read(entry: Path) -> Dataset | None:
+    """The entry's data set, or None if it is absent or damaged in any way."""
+    # A damaged array header makes NumPy raise errors of many kinds, and each has the same cure.
+    with suppress(Exception):
+        manifest = json.loads((entry / _MANIFEST).read_bytes())
+        facts = manifest["facts"]
+        sites = tuple(facts["sites"]) if facts["sites"] else None
+        train, test = (_read_split(entry, part, sites is not None) for part in ("train", "test"))
+        # Hashing every byte is too slow for each start, so it is done only if something touched the files.
+        if _key(facts) == manifest["check"] and (
+            _entry_state(entry) == manifest["files"]
+            or content_digest(train, test, facts["classes"], sites) == facts["digest"]
+        ):
+            return Dataset(
+                name=facts["name"],
+                train=train,
+                test=test,
+                classes=tuple(facts["classes"]),
+                mean=np.array(facts["mean"], np.float32),
+                std=np.array(facts["std"], np.float32),
+                digest=facts["digest"],
+                encoding=facts["encoding"],
+                sites=sites,
+                notes=tuple(facts["notes"]),
+            )
+    return None
+
+
+def _read_split(entry: Path, part: str, has_sites: bool) -> Split:
+    return Split(
+        np.load(entry / f"{part}-inputs.npy", mmap_mode="r"),
+        np.load(entry / f"{part}-labels.npy"),
+        np.load(entry / f"{part}-sites.npy") if has_sites else None,
+    )

@@ -1,0 +1,99 @@
+"""Labels and site names of any kind, as indices into a list of names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused, some_of
+from fedley.data import limits
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+_ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
+# Up to this many values may be grades or ratings, such as 0.5, 1, 1.5.
+_FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Coded:
+    """For each sample an index into `names`, every one of which occurs."""
+
+    codes: NDArray[np.int64]
+    names: tuple[str, ...]
+
+    def take(self, rows: NDArray[Any]) -> "Coded":
+        return from_indices(self.codes[rows], self.names)
+
+
+def from_indices(indices: NDArray[Any], names: Sequence[str]) -> Coded:
+    """Keep a declared order of names, less those that do not occur."""
+    if len(indices) and not 0 <= indices.min() <= indices.max() < len(names):
+        raise Refused(
+            f"The labels run from {indices.min()} to {indices.max()}, but {len(names)} classes are named. "
+            "Check that the files are whole and belong together."
+        )
+    used, codes = np.unique(indices, return_inverse=True)
+    return Coded(codes.astype(np.int64), tuple(names[index] for index in used))
+
+
+def from_values(values: Iterable[object]) -> Coded:
+    """Sort the distinct values: numbers by size, and words as a person would (2 before 10)."""
+    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
+        distinct, positions = np.unique(values, return_inverse=True)
+        texts = [_as_text(value) for value in distinct]
+    else:
+        seen: dict[str, int] = {}
+        positions = np.array([seen.setdefault(_as_text(value), len(seen)) for value in values], np.int64)
+        texts = list(seen)
+    if all(_NUMBER.fullmatch(text) for text in texts):
+        texts = [_ZERO_FRACTION.sub("", text) for text in texts]
+        names = sorted(set(texts), key=lambda text: (Decimal(text), text))
+    else:
+        names = sorted(set(texts), key=natural_order)
+    index_of = {name: index for index, name in enumerate(names)}
+    return Coded(np.array([index_of[text] for text in texts], np.int64)[positions], tuple(names))
+
+
+def natural_order(text: str) -> tuple[list[str], str]:
+    pieces = re.split(r"([0-9]+)", text.casefold())
+    return [piece.zfill(24) if index % 2 else piece for index, piece in enumerate(pieces)], text
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def check_classes(labels: Coded) -> None:
+    """Refuse labels that cannot be classes."""
+    names, count = labels.names, len(labels.names)
+    if count < 2:
+        found = f"Every sample has the label {names[0]!r}" if names else "No sample has a label"
+        raise Refused(f"{found}, and two classes are the least. Check the data, and --label for a table.")
+    fractions = all(_NUMBER.fullmatch(name.replace(",", ".")) for name in names) and any(
+        "." in name or "," in name for name in names
+    )
+    mostly_distinct = count > len(labels.codes) / 2
+    if (count > _FEW_CLASSES and (fractions or mostly_distinct)) or count == len(labels.codes):
+        raise Refused(
+            f"The labels take {count:,} different values in {len(labels.codes):,} samples "
+            f"({some_of(names, 3)}), like a measurement or an id. Fedley predicts classes, with several "
+            "samples of each: group the values into ranges, or name another column with --label."
+        )
+    if count > limits.MAX_CLASSES:
+        raise Refused(
+            f"There are {count:,} classes; the limit is {limits.MAX_CLASSES:,}. Merge or drop some."
+        )
+
+
+def case_notes(names: Sequence[str], what: str) -> list[str]:
+    """Point out names like Yes and yes. They are not merged, since Bb and BB may well differ."""
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    twins = [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    return [f"{what} that differ only in case are kept apart: {some_of(twins, 3)}."] if twins else []

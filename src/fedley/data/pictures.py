@@ -1,0 +1,150 @@
+"""Pictures of any size and colour mode, decoded into one array of bytes."""
+
+import io
+import math
+import statistics
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from fedley.core.errors import Refused, some_of
+from fedley.core.text import counted
+from fedley.data import limits
+
+#: Pictures of one size up to this side are kept as they are; others are resized to at most `_RESIZED_SIDE`.
+_KEPT_SIDE = 128
+_RESIZED_SIDE = 64
+_GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"}
+# Pillow would also open EPS, by running an outside program.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_ORIENTATION_TAG = 0x0112
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    #: Gives a picture file's bytes, or a picture in memory.
+    read: Callable[[], bytes | Image.Image]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    inputs: NDArray[np.uint8]
+    #: The positions of the pictures that could be read.
+    kept: NDArray[np.intp]
+    notes: list[str]
+
+
+def decode_pictures(
+    pictures: Sequence[Picture], side: int | None = None, shape: Sequence[int] | None = None
+) -> Decoded:
+    """Decode to a run's `shape`, or else to a shape that suits the pictures and the wanted `side`."""
+    failures: dict[int, str] = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are checked here
+        forms = set[tuple[int, int, int]]()
+        sides = []
+        for index, picture in enumerate(pictures):
+            with _noting_failure(failures, index):
+                image = _open(picture)
+                forms.add((1 if image.mode in _GREY_MODES else 3, image.height, image.width))
+                sides.append(math.sqrt(image.height * image.width))
+        _check_readable(pictures, failures)
+        shape = shape or _suitable_shape(forms, statistics.median(sides), side)
+        if shape[0] not in (1, 3):
+            raise Refused(f"The run takes {shape[0]} channels, which pictures lack. Give arrays instead.")
+        limits.check_input_bytes(
+            len(pictures) * math.prod(shape), counted(len(pictures), "picture"), "Lower --image-size."
+        )
+        inputs = np.empty((len(pictures), *shape), np.uint8)
+        kept: list[int] = []
+        for index, picture in enumerate(pictures):
+            if index not in failures:
+                with _noting_failure(failures, index):
+                    inputs[len(kept)] = _pixels(_open(picture), shape)
+                    kept.append(index)
+    _check_readable(pictures, failures)
+    notes = []
+    if any(form[1:] != tuple(shape[1:]) for form in forms):
+        sizes = some_of(sorted({f"{height}×{width}" for _, height, width in forms}), 3)
+        notes.append(f"Pictures of {sizes} pixels are resized to {shape[1]}×{shape[2]}.")
+    if failures:
+        notes.append(
+            f"Left out {counted(len(failures), 'unreadable picture')}: {_named(pictures, failures)}."
+        )
+    return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes)
+
+
+@contextmanager
+def _noting_failure(failures: dict[int, str], index: int) -> Iterator[None]:
+    try:
+        yield
+    except (Refused, MemoryError):
+        raise
+    except Image.UnidentifiedImageError:
+        failures[index] = "not a picture"
+    except Exception as error:  # each decoder has errors of its own
+        failures[index] = getattr(error, "strerror", None) or str(error)
+
+
+def _check_readable(pictures: Sequence[Picture], failures: dict[int, str]) -> None:
+    # Large collections nearly always hold a broken file or two. Many of them mean that something else is wrong.
+    if len(failures) == len(pictures) or len(failures) > max(1, len(pictures) // 10):
+        raise Refused(
+            f"Cannot read {len(failures):,} of {counted(len(pictures), 'picture')}: "
+            f"{_named(pictures, failures)}. Remove them, or save them again as PNG or JPEG."
+        )
+
+
+def _named(pictures: Sequence[Picture], failures: dict[int, str]) -> str:
+    return some_of((f"{pictures[index].name} ({why})" for index, why in sorted(failures.items())), 3)
+
+
+def _open(picture: Picture) -> Image.Image:
+    content = picture.read()
+    if isinstance(content, Image.Image):
+        return content.copy()  # decoding changes a picture in place
+    Image.init()
+    try:
+        image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])
+        if image.width * image.height <= limits.MAX_IMAGE_PIXELS:
+            return image
+    except Image.DecompressionBombError:
+        pass
+    raise Refused(f"{picture.name} has more than {limits.MAX_IMAGE_PIXELS:,} pixels, the limit. Shrink it.")
+
+
+def _suitable_shape(forms: set[tuple[int, int, int]], typical_side: float, side: int | None) -> Sequence[int]:
+    channels = max(form[0] for form in forms)
+    sizes = {form[1:] for form in forms}
+    if side is None and len(sizes) == 1 and max(size := sizes.pop()) <= _KEPT_SIDE:
+        return (channels, *size)
+    side = side or min(_RESIZED_SIDE, round(typical_side))
+    return (channels, side, side)
+
+
+def _pixels(image: Image.Image, shape: Sequence[int]) -> NDArray[Any]:
+    channels, height, width = shape
+    least = 2 * max(height, width)
+    image.draft(None, (least, least))  # JPEG decodes far faster at a fraction of its size
+    image.load()
+    if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no set range")
+    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "L" if channels == 1 else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
