@@ -1,0 +1,1 @@
+"""Benchmarks of Fedley. Run `peers`, `methods` or `scale` with `python -m` from the repository root."""
