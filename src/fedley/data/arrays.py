@@ -3,11 +3,10 @@
 import math
 import sys
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from tokenize import TokenError
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,8 @@ from fedley.core.text import counted
 from fedley.data import labels, limits
 from fedley.data.assembly import assemble, describe_shape
 from fedley.data.dataset import Dataset
-from fedley.data.division import divide
+from fedley.data.division import Division, divide
+from fedley.data.members import Member
 
 if TYPE_CHECKING:
     from fedley.data.pictures import Picture
@@ -27,34 +27,34 @@ SPLIT_KEYS = ("x_train", "y_train", "x_test", "y_test")
 _MOST_COLOUR_CHANNELS = 4
 
 
-def read_npz(path: Path, wanted: Sequence[str] = WHOLE_KEYS + SPLIT_KEYS) -> dict[str, NDArray[Any] | None]:
-    """The `wanted` arrays by lower-case key. Others are listed with None, so that a refusal can name them."""
+def read_npz(member: Member) -> dict[str, NDArray[Any]]:
+    """The arrays by lower-case key. Those of no use here are left empty, and serve to word a refusal."""
+    name = member.path.name
+    with member.open() as file, zipfile.ZipFile(file) as archive:
+        entries = {entry.filename.removesuffix(".npy").lower(): entry for entry in archive.infolist()}
+        wanted = [key for key in entries if key in WHOLE_KEYS + SPLIT_KEYS or len(entries) == 1]
+        size = sum(entries[key].file_size for key in wanted)
+        limits.check_input_bytes(size, f"The arrays in {name}", "Use fewer samples.")
+        unread = dict.fromkeys(entries, np.empty(0))
+        return unread | {key: read_npy(archive.open(entries[key]), name) for key in wanted}
+
+
+def read_npy(file: IO[bytes], name: str) -> NDArray[Any]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {member.filename.removesuffix(".npy").lower(): member for member in archive.infolist()}
-            size = sum(member.file_size for key, member in members.items() if key in wanted)
-            limits.check_input_bytes(size, f"The arrays in {path.name}", "Use fewer samples.")
-            return {
-                key: np.lib.format.read_array(archive.open(member), allow_pickle=False)
-                if key in wanted
-                else None
-                for key, member in members.items()
-            }
-    except Refused:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, MemoryError) as error:
+        return np.lib.format.read_array(file, allow_pickle=False)
+    except (ValueError, MemoryError, TokenError) as error:
         if "allow_pickle" in str(error):
             raise Refused(
-                f"{path} holds Python objects, which could run code when read. "
+                f"{name} holds Python objects, which could run code when read. "
                 "Save plain arrays instead, such as x.astype('float32') and y.astype(str)."
             ) from None
-        raise Refused(f"{path} is not a whole .npz file ({error}). Save it again with numpy.savez.") from None
+        raise Refused(f"{name} holds a damaged array ({error}). Save it again with NumPy.") from None
 
 
 def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | None = None) -> Dataset:
-    pairs = _pairs(name, {str(key).lower() for key in arrays})
+    pairs = array_pairs(name, {str(key).lower() for key in arrays})
     arrays = {str(key).lower(): value for key, value in arrays.items()}
-    values = [_label_values(arrays[y], y) for _, y in pairs]
+    values = [label_values(arrays[y], y) for _, y in pairs]
     for (x, y), found in zip(pairs, values, strict=True):
         if (count := _length(arrays[x], x)) != len(found):
             raise Refused(
@@ -70,20 +70,27 @@ def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | 
 
         decoded = decode_pictures([one for x, _ in pairs for one in as_pictures(arrays[x], x)], image_size)
         division = divide(coded.take(decoded.kept), is_test=is_test[decoded.kept])
-        return assemble(name, decoded.inputs, division, decoded.notes)
+        return assemble(name, decoded.inputs, division, decoded.notes, {"pictures": True})
 
-    if image_size is not None:
-        raise Refused("--image-size resizes pictures, not arrays. Leave it out, or resize the arrays.")
     parts = [as_inputs(arrays[x], x) for x, _ in pairs]
     if parts[0].shape[1:] != parts[-1].shape[1:]:
         raise Refused(
             f"x_train holds {describe_shape(parts[0].shape[1:])} but x_test holds "
             f"{describe_shape(parts[-1].shape[1:])}. Give both one shape."
         )
-    return assemble(name, np.concatenate(parts), divide(coded, is_test=is_test))
+    return assemble_resized(name, np.concatenate(parts), divide(coded, is_test=is_test), image_size)
 
 
-def _pairs(name: str, keys: set[str]) -> list[tuple[str, str]]:
+def assemble_resized(name: str, inputs: NDArray[Any], division: Division, image_size: int | None) -> Dataset:
+    if image_size is None:
+        return assemble(name, inputs, division)
+    from fedley.data.pictures import resize_arrays
+
+    resized = resize_arrays(inputs, image_size)
+    return assemble(name, resized.inputs, division, resized.notes, {"pictures": True})
+
+
+def array_pairs(name: str, keys: set[str]) -> list[tuple[str, str]]:
     if keys >= set(SPLIT_KEYS):
         return [("x_train", "y_train"), ("x_test", "y_test")]
     if not keys & {"x_test", "y_test"}:
@@ -173,7 +180,7 @@ def _as_array(values: Any, what: str) -> NDArray[Any]:
         raise Refused(f"The samples in {what} differ in shape. Resize or pad them to one shape.") from None
 
 
-def _label_values(given: Any, what: str) -> NDArray[Any]:
+def label_values(given: Any, what: str) -> NDArray[Any]:
     _length(given, what)
     values = _as_array(given, what)
     if values.dtype.kind == "U" and isinstance(given, list | tuple):

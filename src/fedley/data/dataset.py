@@ -58,3 +58,7 @@ class Unlabelled:
     #: For each input, its row number (from 1) or its file's relative name.
     names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+
+
+def row_numbers(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(1, count + 1)))

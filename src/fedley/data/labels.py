@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -30,13 +30,17 @@ class Coded:
         return from_indices(self.codes[rows], self.names)
 
 
-def from_indices(indices: NDArray[Any], names: Sequence[str]) -> Coded:
-    """Keep a declared order of names, less those that do not occur."""
+def check_indices(indices: NDArray[Any], names: Sequence[str]) -> None:
     if len(indices) and not 0 <= indices.min() <= indices.max() < len(names):
         raise Refused(
             f"The labels run from {indices.min()} to {indices.max()}, but {len(names)} classes are named. "
             "Check that the files are whole and belong together."
         )
+
+
+def from_indices(indices: NDArray[Any], names: Sequence[str]) -> Coded:
+    """Keep a declared order of names, less those that do not occur."""
+    check_indices(indices, names)
     used, codes = np.unique(indices, return_inverse=True)
     return Coded(codes.astype(np.int64), tuple(names[index] for index in used))
 
@@ -50,13 +54,17 @@ def from_values(values: Iterable[object]) -> Coded:
         seen: dict[str, int] = {}
         positions = np.array([seen.setdefault(_as_text(value), len(seen)) for value in values], np.int64)
         texts = list(seen)
-    if all(_NUMBER.fullmatch(text) for text in texts):
+    if all_numbers(texts):
         texts = [_ZERO_FRACTION.sub("", text) for text in texts]
         names = sorted(set(texts), key=lambda text: (Decimal(text), text))
     else:
         names = sorted(set(texts), key=natural_order)
     index_of = {name: index for index, name in enumerate(names)}
     return Coded(np.array([index_of[text] for text in texts], np.int64)[positions], tuple(names))
+
+
+def all_numbers(texts: Collection[str]) -> bool:
+    return bool(texts) and all(map(_NUMBER.fullmatch, texts))
 
 
 def natural_order(text: str) -> tuple[list[str], str]:
@@ -74,7 +82,7 @@ def check_classes(labels: Coded) -> None:
     if count < 2:
         found = f"Every sample has the label {names[0]!r}" if names else "No sample has a label"
         raise Refused(f"{found}, and two classes are the least. Check the data, and --label for a table.")
-    fractions = all(_NUMBER.fullmatch(name.replace(",", ".")) for name in names) and any(
+    fractions = all_numbers([name.replace(",", ".") for name in names]) and any(
         "." in name or "," in name for name in names
     )
     mostly_distinct = count > len(labels.codes) / 2

@@ -9,7 +9,7 @@ MAX_CATEGORIES = 1_000
 MAX_IMAGE_PIXELS = 120_000_000
 MAX_INPUT_BYTES = 16 * 10**9
 MAX_UNPACKED_BYTES = 200 * 10**9
-MAX_TEXT_BYTES = 2 * 10**9
+MAX_FILE_BYTES = 4 * 10**9
 
 
 def check_input_bytes(count: int, what: str, remedy: str) -> None:

@@ -1,70 +1,94 @@
 """From settings, or data in memory, to a data set."""
 
-import json
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from fedley.core.data_settings import DataSettings
-from fedley.core.errors import Refused, unknown_name
-from fedley.core.places import data_folder
+from fedley.core.errors import Refused
 from fedley.data import labels
-from fedley.data.arrays import SPLIT_KEYS, WHOLE_KEYS, dataset_from_arrays, read_npz
-from fedley.data.assembly import assemble
+from fedley.data.arrays import assemble_resized, dataset_from_arrays, read_npz
 from fedley.data.cache import cached
 from fedley.data.dataset import Dataset
 from fedley.data.division import divide
-from fedley.data.official import IDX_FILES, read_idx_set
+from fedley.data.members import left_out_notes, opened, refusing_unreadable
+from fedley.data.memory import as_named_arrays, is_table
+from fedley.data.named import CLASS_NAMES, DIGITS, noting_subset, read_digits
+from fedley.data.official import OfficialSet, read_official
+from fedley.data.sources import Source, classify, locate
 
-NAMED_DATASETS = {
-    "digits": "1,797 handwritten digits, 8×8 grey; built in.",
-    "fashion-mnist": "70,000 pictures of clothing in 10 classes, 28×28 grey.",
-    "cifar10": "60,000 photos in 10 classes, 32×32 colour.",
-    "cifar100": "60,000 photos in 100 classes, 32×32 colour.",
-    "svhn": "99,289 house-number digits, 32×32 colour.",
-}
-_CLOTHES = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+_TABLE_SETTINGS = ("label", "client_column", "ignore_columns", "categorical_columns", "decimal_mark", "sheet")
 
 
 def load_dataset(settings: DataSettings, given: object | None = None) -> Dataset:
-    if isinstance(given, tuple | list) and len(given) in (2, 4):
-        keys = WHOLE_KEYS if len(given) == 2 else SPLIT_KEYS
-        return dataset_from_arrays("arrays", dict(zip(keys, given, strict=True)))
+    """Read the data that `settings` name, or `given` (arrays, a table, a torch Dataset) in its place."""
     if given is not None:
-        raise Refused("Give data as (x, y) or (x_train, y_train, x_test, y_test).")
-    name = settings.data
-    if name == "digits":
-        return cached(name, [], _digits)
-    if name == "fashion-mnist":
-        files = [Path("/usr/share/datasets/fashion-mnist", f"{stem}.gz") for stem in IDX_FILES]
-        return cached(name, files, lambda: read_idx_set(name, files, _CLOTHES.split(",")))
-    path = (data_folder() or Path()) / name if name in NAMED_DATASETS else Path(name)
-    if path.is_dir():
-        files = sorted(path.resolve().glob("*.parquet"))
-        return cached(str(path.resolve()), files, lambda: _parquet_images(path.name, files))
-    if path.is_file():
-        return cached(str(path.resolve()), [path], lambda: dataset_from_arrays(path.name, read_npz(path)))
-    raise unknown_name("data set", name, NAMED_DATASETS)
+        return _from_memory(given, settings)
+    # A subclass may carry settings, such as the seed, that have no bearing on the data.
+    options = settings.model_dump(include=set(DataSettings.model_fields) - {"data"})
+    if settings.data == DIGITS:
+        return cached([DIGITS, options], [], lambda: _from_arrays(DIGITS, read_digits(), settings))
+    source = locate(settings.data)
+    with refusing_unreadable(source.root):
+        identity = [source.name, str(source.root), options]
+        return noting_subset(cached(identity, source.files, lambda: _from_files(source, settings)))
 
 
-def _digits() -> Dataset:
-    from sklearn.datasets import load_digits
+def _from_files(source: Source, settings: DataSettings) -> Dataset:
+    with opened(source.root, source.files) as members:
+        if official := read_official(members, settings.label):
+            _refuse_table_settings(source.name, settings, but="label")
+            return _from_official(official.name or source.name, official, settings)
+        kind, chosen = classify(source.name, members)
+        if kind == "table":
+            from fedley.data.tables.dataset import dataset_from_files
 
-    digits = load_digits()
-    return dataset_from_arrays("digits", {"x": digits.images.astype(np.uint8), "y": digits.target})
+            return dataset_from_files(source.name, chosen, settings)
+        if kind == "pictures":
+            from fedley.data.picture_folder import read_picture_folder
+
+            _refuse_table_settings(source.name, settings)
+            return read_picture_folder(
+                source.name, chosen, left_out_notes(members, chosen), settings.image_size
+            )
+        if chosen[0].suffix == ".npy":
+            raise Refused(f"{source.name} holds one array, so no labels. Use numpy.savez(FILE, x=x, y=y).")
+        return _from_arrays(source.name, read_npz(chosen[0]), settings)
 
 
-def _parquet_images(name: str, files: list[Path]) -> Dataset:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _from_memory(given: object, settings: DataSettings) -> Dataset:
+    parts = list(given) if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
+    if all(map(is_table, parts)) and (len(parts) == 1 or np.shape(parts[-1])[1] > 1):
+        from fedley.data.tables.dataset import dataset_from_frames
 
-    from fedley.data.pictures import Picture, decode_pictures
+        return dataset_from_frames(parts, settings)
+    arrays = as_named_arrays(given)
+    if any(map(is_table, (arrays.get("x"), arrays.get("x_train")))):
+        from fedley.data.tables.dataset import dataset_from_frames_and_labels
 
-    parts = [pq.read_table(file) for file in files]
-    table = pa.concat_tables(parts)
-    is_test = np.repeat([file.name.startswith("test") for file in files], [len(part) for part in parts])
-    label = "label" if "label" in table.column_names else "fine_label"
-    names = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-    decoded = decode_pictures([Picture(name, cell["bytes"].as_py) for cell in table["img"]])
-    coded = labels.from_indices(table[label].to_numpy(), names)
-    return assemble(name, decoded.inputs, divide(coded, is_test=is_test))
+        return dataset_from_frames_and_labels(arrays, settings)
+    return _from_arrays("arrays", arrays, settings)
+
+
+def _from_arrays(name: str, arrays: Mapping[str, Any], settings: DataSettings) -> Dataset:
+    _refuse_table_settings(name, settings)
+    return dataset_from_arrays(name, arrays, settings.image_size)
+
+
+def _from_official(name: str, official: OfficialSet, settings: DataSettings) -> Dataset:
+    images, values = map(np.concatenate, zip(*official.train, *official.test, strict=True))
+    classes = official.classes or CLASS_NAMES.get(name)
+    coded = labels.from_indices(values, classes) if classes else labels.from_values(values)
+    trained = sum(len(part) for part, _ in official.train) or len(values)
+    division = divide(coded, is_test=np.arange(len(values)) >= trained)
+    return assemble_resized(name, images, division, settings.image_size)
+
+
+def _refuse_table_settings(name: str, settings: DataSettings, but: str | None = None) -> None:
+    for key in _TABLE_SETTINGS:
+        if key != but and getattr(settings, key) is not None:
+            raise Refused(
+                f"--{key.replace('_', '-')} is for tables, and the data ({name}) has no columns. "
+                "Leave it out, or give a table with --data."
+            )

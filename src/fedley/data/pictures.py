@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from PIL import Image, ImageOps
 from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
 from fedley.data import limits
+from fedley.data.assembly import describe_shape
+from fedley.data.dataset import Unlabelled
 
 #: Pictures of one size up to this side are kept as they are; others are resized to at most `_RESIZED_SIDE`.
 _KEPT_SIDE = 128
@@ -57,8 +60,6 @@ def decode_pictures(
                 sides.append(math.sqrt(image.height * image.width))
         _check_readable(pictures, failures)
         shape = shape or _suitable_shape(forms, statistics.median(sides), side)
-        if shape[0] not in (1, 3):
-            raise Refused(f"The run takes {shape[0]} channels, which pictures lack. Give arrays instead.")
         limits.check_input_bytes(
             len(pictures) * math.prod(shape), counted(len(pictures), "picture"), "Lower --image-size."
         )
@@ -81,6 +82,29 @@ def decode_pictures(
     return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes)
 
 
+def decode_for_run(pictures: Sequence[Picture], names: Sequence[str], shape: Sequence[int]) -> Unlabelled:
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise Refused(f"The run takes {describe_shape(shape)}, not pictures. Give data like the run's.")
+    decoded = decode_pictures(pictures, shape=shape)
+    return Unlabelled(decoded.inputs, tuple(names[index] for index in decoded.kept), tuple(decoded.notes))
+
+
+def resize_arrays(
+    inputs: NDArray[Any], side: int | None = None, shape: Sequence[int] | None = None
+) -> Decoded:
+    """Treat (samples, channels, height, width) bytes as pictures."""
+    if inputs.dtype != np.uint8 or inputs.ndim != 4 or inputs.shape[1] not in (1, 3):
+        raise Refused(
+            "Only pictures of bytes with 1 or 3 channels can be resized. Resize the arrays yourself."
+        )
+
+    def as_image(index: int) -> Image.Image:
+        return Image.fromarray(inputs[index, 0] if inputs.shape[1] == 1 else inputs[index].transpose(1, 2, 0))
+
+    pictures = [Picture(f"image {index}", partial(as_image, index)) for index in range(len(inputs))]
+    return decode_pictures(pictures, side, shape)
+
+
 @contextmanager
 def _noting_failure(failures: dict[int, str], index: int) -> Iterator[None]:
     try:
@@ -94,7 +118,7 @@ def _noting_failure(failures: dict[int, str], index: int) -> Iterator[None]:
 
 
 def _check_readable(pictures: Sequence[Picture], failures: dict[int, str]) -> None:
-    # Large collections nearly always hold a broken file or two. Many of them mean that something else is wrong.
+    # Large collections nearly always hold a broken file or two. Many mean that something else is wrong.
     if len(failures) == len(pictures) or len(failures) > max(1, len(pictures) // 10):
         raise Refused(
             f"Cannot read {len(failures):,} of {counted(len(pictures), 'picture')}: "
@@ -110,6 +134,8 @@ def _open(picture: Picture) -> Image.Image:
     content = picture.read()
     if isinstance(content, Image.Image):
         return content.copy()  # decoding changes a picture in place
+    if not isinstance(content, bytes):
+        raise Image.UnidentifiedImageError
     Image.init()
     try:
         image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])

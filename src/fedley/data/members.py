@@ -1,0 +1,189 @@
+"""The files of a source, whether it is one file, a folder or an archive.
+
+Archives are read in place and never unpacked to disk, so none can write anywhere.
+"""
+
+import gzip
+import io
+import os
+import re
+import tarfile
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Literal
+
+from fedley.core.errors import Refused, some_of
+from fedley.core.text import counted
+from fedley.data import limits
+from fedley.data.labels import natural_order
+
+SplitName = Literal["train", "test", "validation"]
+
+_SPLIT_WORDS: dict[str, SplitName] = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "dev": "validation",
+}
+_LITTER = {"__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini", "@eaDir"}
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz")
+_ZIP_UTF8_FLAG = 0x800
+_ZIP_PASSWORD_FLAG = 0x1
+
+
+@dataclass(frozen=True)
+class Member:
+    #: Relative to the source's folder or archive.
+    path: PurePosixPath
+    open: Callable[[], IO[bytes]]
+
+    @property
+    def suffix(self) -> str:
+        """In lower case, looking through .gz."""
+        return PurePosixPath(self.path.name.lower().removesuffix(".gz")).suffix
+
+    def read(self) -> bytes:
+        """The content, with any gzip undone."""
+        with self.open() as file:
+            content = _read_within_limit(file, self.path.name)
+        if (
+            content.startswith(b"\x1f\x8b\x08") and self.suffix != ".bin"
+        ):  # raw pixels can start with anything
+            return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), self.path.name)
+        return content
+
+
+def _read_within_limit(file: IO[bytes] | gzip.GzipFile, name: str) -> bytes:
+    content = io.BytesIO()
+    while block := file.read(1 << 20):
+        content.write(block)
+        limits.check_unpacked_bytes(content.tell(), name, limits.MAX_FILE_BYTES)
+    return content.getvalue()
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or every visible file below the folder."""
+    if not path.is_dir():
+        return [path]
+    files = []
+    pending: list[tuple[Path, frozenset[Path]]] = [(path, frozenset())]
+    while pending:
+        folder, above = pending.pop()
+        if (real := folder.resolve()) in above:  # a link back to a parent
+            continue
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if _is_visible(entry.name) and entry.is_dir():
+                    pending.append((folder / entry.name, above | {real}))
+                elif _is_visible(entry.name) and entry.is_file():
+                    files.append(folder / entry.name)
+    return sorted(files, key=str)
+
+
+@contextmanager
+def opened(root: Path, files: Sequence[Path]) -> Iterator[list[Member]]:
+    """The members of `root`, in an order that is the same on every system and in every form."""
+    archives = [file for file in files if file.name.lower().endswith((".zip", *_TAR_ENDINGS))]
+    with refusing_unreadable(root):
+        if len(archives) != 1 or len(files) != 1:
+            base = root if root.is_dir() else root.parent
+            yield _ordered(
+                [_member(file.relative_to(base).as_posix(), partial(_open, file)) for file in files]
+            )
+        elif files[0].suffix.lower() == ".zip":
+            with zipfile.ZipFile(files[0]) as archive:
+                yield _ordered(_zip_members(archive, files[0].name))
+        else:
+            yield _ordered(list(_tar_members(files[0])))
+
+
+@contextmanager
+def refusing_unreadable(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise Refused(f"{source} is damaged or cut short ({error}). Copy or save it again.") from None
+    except OSError as error:
+        raise Refused(
+            f"Cannot read {error.filename or source}: {error.strerror or error}. "
+            "Check the path and its permissions."
+        ) from None
+
+
+def split_named(*names: str) -> SplitName | None:
+    """The split that the first telling name stands for, as in train/, seg_test/ or test-00000.parquet."""
+    for name in names:
+        found = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+        if len(found) == 1:
+            return found.pop()
+    return None
+
+
+def without_wrappers(members: Sequence[Member], keep: Sequence[str] = ()) -> list[Member]:
+    """Drop the folders that hold everything, such as the one that zipping a folder adds."""
+    shared = os.path.commonprefix([member.path.parts[:-1] for member in members])  # noqa: RUF071
+    depth = next((index for index, folder in enumerate(shared) if folder in keep), len(shared))
+    return [replace(member, path=PurePosixPath(*member.path.parts[depth:])) for member in members]
+
+
+def left_out_notes(members: Sequence[Member], used: Sequence[Member]) -> list[str]:
+    paths = {member.path for member in used}
+    others = [member.path for member in members if member.path not in paths]
+    return [f"Left out {counted(len(others), 'other file')}: {some_of(others, 3)}."] if others else []
+
+
+def _open(file: Path) -> IO[bytes]:
+    return file.open("rb")
+
+
+def _member(name: str, opener: Callable[[], IO[bytes]]) -> Member:
+    # macOS stores accents as separate characters, and a name on Linux need not be text at all.
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return Member(PurePosixPath(unicodedata.normalize("NFC", text).lstrip("/")), opener)
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name not in _LITTER
+
+
+def _ordered(members: list[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: natural_order(str(member.path)))
+
+
+def _zip_members(archive: zipfile.ZipFile, name: str) -> list[Member]:
+    entries = archive.infolist()
+    limits.check_unpacked_bytes(sum(entry.file_size for entry in entries), name, limits.MAX_UNPACKED_BYTES)
+    members = []
+    for entry in entries:
+        if entry.flag_bits & _ZIP_PASSWORD_FLAG or entry.compress_type not in (0, 8):
+            raise Refused(f"{name} has a password or an unusual compression. Unpack it, and give the folder.")
+        path = entry.filename.replace("\\", "/")
+        if not entry.flag_bits & _ZIP_UTF8_FLAG:  # many tools write UTF-8 without saying so
+            with suppress(UnicodeError):
+                path = path.encode("cp437").decode()
+        member = _member(path, partial(archive.open, entry))
+        if not path.endswith("/") and all(map(_is_visible, member.path.parts)):
+            members.append(member)
+    return members
+
+
+def _tar_members(file: Path) -> Iterator[Member]:
+    # A compressed tar can only be read from front to back, so its files are held in memory.
+    total = 0
+    with tarfile.open(file) as archive:
+        for entry in archive:
+            total += entry.size
+            limits.check_unpacked_bytes(total, file.name, limits.MAX_FILE_BYTES)
+            visible = all(map(_is_visible, PurePosixPath(entry.name).parts))
+            if entry.isfile() and visible and (content := archive.extractfile(entry)):
+                yield _member(entry.name, partial(io.BytesIO, content.read()))

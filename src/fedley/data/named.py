@@ -1,0 +1,111 @@
+"""The data sets that Fedley knows by name, and where each is found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.places import data_folder
+from fedley.data.dataset import Dataset
+from fedley.data.downloads import download_checksummed
+from fedley.data.hub import download_from_hub
+from fedley.data.members import files_under
+from fedley.data.official import IDX_FILES
+
+DIGITS = "digits"
+FASHION_MNIST = "fashion-mnist"
+
+SYSTEM_FOLDERS = (Path("/usr/share/datasets"), Path("/usr/local/share/datasets"))
+FASHION_MNIST_MIRRORS = (
+    "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+    "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+)
+#: As its authors publish them, in the order of `IDX_FILES`.
+FASHION_MNIST_MD5 = (
+    "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+    "25c81989df183df01b3e8a0aad5dffbe",
+    "bef4ecab320f06d8554ea6380940ec79",
+    "bb300cfdad3c16e7a12a480ee83cd310",
+)
+#: The idx files hold numbers only.
+CLASS_NAMES = {
+    FASHION_MNIST: (
+        *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+        *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    )
+}
+
+
+@dataclass(frozen=True)
+class _Published:
+    description: str
+    train_samples: int
+    test_samples: int
+    hub_id: str | None = None
+
+
+_PUBLISHED = {
+    FASHION_MNIST: _Published("70,000 pictures of clothing, 10 classes, 28×28 grey.", 60_000, 10_000),
+    "cifar10": _Published("60,000 photos, 10 classes, 32×32 colour.", 50_000, 10_000, "uoft-cs/cifar10"),
+    "cifar100": _Published("60,000 photos, 100 classes, 32×32 colour.", 50_000, 10_000, "uoft-cs/cifar100"),
+    "svhn": _Published(
+        "99,289 house-number digits, 10 classes, 32×32 colour.",
+        73_257,
+        26_032,
+        "ufldl-stanford/svhn/cropped_digits",
+    ),
+}
+
+NAMED_DATASETS: Mapping[str, str] = MappingProxyType(
+    {DIGITS: "1,797 handwritten digits, 10 classes, 8×8 grey; built in."}
+    | {name: published.description for name, published in _PUBLISHED.items()}
+)
+
+
+def read_digits() -> dict[str, NDArray[np.uint8]]:
+    # Importing scikit-learn takes seconds, far longer than reading the file that its load_digits reads.
+    package = find_spec("sklearn")
+    if package and package.origin:
+        file = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+        if file.is_file():
+            rows = np.loadtxt(file, delimiter=",").astype(np.uint8)
+            return {"x": rows[:, :-1].reshape(-1, 8, 8), "y": rows[:, -1]}
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return {"x": digits.images.astype(np.uint8), "y": digits.target}
+
+
+def find_published(name: str) -> tuple[Path, list[Path]]:
+    """The data set's folder and files, which are downloaded if they are nowhere on this machine."""
+    for parent in filter(None, (data_folder(), *SYSTEM_FOLDERS)):
+        if (folder := (parent / name).absolute()).is_dir() and (files := files_under(folder)):
+            return folder, files
+    remedy = f"Try again, or put its files in a folder {name} and set FEDLEY_DATA to that folder's parent."
+    if hub_id := _PUBLISHED[name].hub_id:
+        return download_from_hub(hub_id, remedy)
+    checksums = {f"{file}.gz": md5 for file, md5 in zip(IDX_FILES, FASHION_MNIST_MD5, strict=True)}
+    return download_checksummed(name, FASHION_MNIST_MIRRORS, checksums, remedy)
+
+
+def noting_subset(dataset: Dataset) -> Dataset:
+    """Say so if a data set bears a published name without its size."""
+    full = _PUBLISHED.get(dataset.name)
+    train, test = len(dataset.train), len(dataset.test)
+    if full is None or (train, test) == (full.train_samples, full.test_samples):
+        return dataset
+    if train <= full.train_samples and test <= full.test_samples:
+        sizes = (
+            f"A subset of {dataset.name}: {train:,} of the full set's {full.train_samples:,} training "
+            f"samples and {test:,} of its {full.test_samples:,} test samples."
+        )
+    else:
+        sizes = (
+            f"Not the published {dataset.name}, which has {full.train_samples:,} training and "
+            f"{full.test_samples:,} test samples."
+        )
+    return replace(dataset, notes=(*dataset.notes, f"{sizes} Scores do not compare with published ones."))

@@ -1,0 +1,87 @@
+"""What `data` names: where its files are, and which reader they are for."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fedley.core.errors import Refused, some_of, unknown_name
+from fedley.data.hub import HUB_PREFIX, download_from_hub
+from fedley.data.members import Member, files_under, refusing_unreadable
+from fedley.data.named import NAMED_DATASETS, find_published
+
+Kind = Literal["pictures", "table", "arrays"]
+
+_SUFFIXES: dict[Kind, set[str]] = {
+    "arrays": {".npz", ".npy"},
+    "table": {".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".pq"},
+    "pictures": {
+        *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+        *(".ppm", ".pgm", ".pbm"),
+    },
+}
+#: A file named on its own is taken for a table; in a folder it would more likely be a read-me.
+_LONE_TEXT_SUFFIXES = {".txt", ".tab", ".dat", ".data", ".psv", ""}
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    root: Path
+    files: list[Path]
+
+
+def locate(data: str) -> Source:
+    if data in NAMED_DATASETS:
+        with refusing_unreadable(Path(data)):
+            return Source(data, *find_published(data))
+    if data.startswith(HUB_PREFIX):
+        remedy = "Try again, or download the files yourself and give their folder."
+        return Source(data, *download_from_hub(data.removeprefix(HUB_PREFIX), remedy))
+    if "://" in data or not data.strip() or "\0" in data:
+        raise Refused(
+            f"{data!r} is not a name, a path or {HUB_PREFIX}OWNER/NAME. Give the path of a local copy."
+        )
+    return locate_path(Path(data))
+
+
+def locate_path(path: Path) -> Source:
+    with refusing_unreadable(path):
+        full = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+        if not full.exists():
+            raise _not_found(path, full.parent)
+        if not full.is_dir() and not full.is_file():
+            raise Refused(f"{path} is a pipe or a device, which cannot be read twice. Save it to a file.")
+        return Source(full.name, full, files_under(full))
+
+
+def _not_found(path: Path, parent: Path) -> Refused:
+    if len(path.parts) == 1 and not path.suffix:
+        return unknown_name("data set", path.name, NAMED_DATASETS, " (nor is it a file or folder here)")
+    neighbours = [entry.name for entry in parent.iterdir()] if parent.is_dir() else []
+    nearest = difflib.get_close_matches(path.name, neighbours, n=1)
+    remedy = f"Did you mean {path.with_name(nearest[0])}?" if nearest else "Check the path."
+    return Refused(f"There is no file or folder {path}. {remedy}")
+
+
+def classify(name: str, members: Sequence[Member]) -> tuple[Kind, list[Member]]:
+    """The kind of file that the source has most of, and those files."""
+    if len(members) == 1 and members[0].suffix in _LONE_TEXT_SUFFIXES:
+        return "table", list(members)
+    by_kind = {
+        kind: [member for member in members if member.suffix in suffixes]
+        for kind, suffixes in _SUFFIXES.items()
+    }
+    kind = max(by_kind, key=lambda kind: len(by_kind[kind]))
+    if not by_kind[kind]:
+        found = f" ({some_of((member.path for member in members), 3)})" if members else ""
+        raise Refused(
+            f"{name} holds no data that Fedley reads{found}. Give a table (.csv, .tsv, .xlsx, .parquet), "
+            "an .npz file, or a folder or zip of pictures."
+        )
+    if kind == "arrays" and len(by_kind[kind]) > 1:
+        files = some_of(member.path for member in by_kind[kind])
+        raise Refused(f"{name} holds several array files ({files}). Give one .npz file with all the arrays.")
+    return kind, by_kind[kind]

@@ -1,0 +1,1 @@
+"""Tables: from files and data frames to columns, and from columns to numbers."""

@@ -1,0 +1,79 @@
+"""Tables whose columns have types: Parquet files, Arrow tables and data frames."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedley.core.errors import Refused
+from fedley.data import labels, limits
+from fedley.data.members import Member
+from fedley.data.tables.table import Table, column_names
+
+
+def read_parquet(member: Member) -> Table:
+    import pyarrow.parquet as pq
+
+    name = str(member.path)
+    with member.open() as file:
+        try:
+            parquet = pq.ParquetFile(file)
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            limits.check_input_bytes(sum(group.total_byte_size for group in groups), name, "Use fewer rows.")
+            return _from_arrow(parquet.read(use_threads=False), name)
+        except (pa.ArrowException, OSError) as error:
+            raise Refused(f"{name} is not a whole Parquet file ({error}). Copy or save it again.") from None
+
+
+def read_frame(frame: Any, name: str) -> Table:
+    if hasattr(frame, "iloc"):  # pandas; its index is no column
+        columns = [_from_series(frame.iloc[:, position]) for position in range(frame.shape[1])]
+        frame = pa.table(columns, names=[str(column) for column in frame.columns])
+    return _from_arrow(frame if isinstance(frame, pa.Table) else pa.table(frame), name)
+
+
+def _from_series(series: Any) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # mixed kinds, such as numbers among words
+        return pa.array([None if gap else str(cell) for cell, gap in zip(series, series.isna(), strict=True)])
+
+
+def _from_arrow(arrow: pa.Table, name: str) -> Table:
+    if not arrow.num_rows:
+        raise Refused(f"{name} has no rows. Export it again, with its data.")
+    declared = _declared_classes(arrow.schema)
+    columns, classes = {}, {}
+    for column, stored, cells in zip(
+        column_names(arrow.column_names, name), arrow.column_names, arrow.columns, strict=True
+    ):
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if stored in declared and pa.types.is_integer(cells.type):
+            known = pc.if_else(pc.less(cells, 0), None, cells)  # -1 stands for no label
+            labels.check_indices(known.drop_null().to_numpy(), declared[stored])
+            cells, classes[column] = pc.take(pa.array(declared[stored], pa.string()), known), declared[stored]
+        columns[column] = cells
+    numbers = range(1, arrow.num_rows + 1)
+    return Table(name, columns, numbers, lambda row: f"row {row + 1} of {name}", declared_classes=classes)
+
+
+def _declared_classes(schema: pa.Schema) -> dict[str, list[str]]:
+    """The class names that Hugging Face's `datasets` keeps in a file's metadata."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: _distinct([str(name) for name in feature["names"]])
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and feature.get("names")
+        }
+    return {}
+
+
+def _distinct(names: list[str]) -> list[str]:
+    # ImageNet has two classes called crane.
+    counts = Counter(names)
+    return [f"{name} ({index})" if counts[name] > 1 else name for index, name in enumerate(names)]

@@ -1,0 +1,90 @@
+"""CSV and its kin, in whichever encoding and with whichever separator."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from fedley.core.errors import Refused
+from fedley.data.members import Member
+from fedley.data.tables.layout import HEAD_ROWS, Row, table_from_rows
+from fedley.data.tables.table import Table
+
+# On a tie the comma loses, since it is also a decimal mark.
+_DELIMITERS = "\t;|,"
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF", b"\x89PNG", b"\x80\x04", b"\x80\x05")
+
+
+def read_delimited(member: Member, expected: Collection[str]) -> Table:
+    name = str(member.path)
+    content, notes = _as_utf8(member.read(), name)
+    if hint := re.match(rb'"?sep=([\t -~])"?[,;]*(?=[\r\n])', content, re.I):  # a line for Excel's sake
+        content, delimiter = content[hint.end() :], hint[1].decode()
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _evenness(content, candidate))
+        delimiter = delimiter if _evenness(content, delimiter)[0] else ","
+    table, _ = table_from_rows(name, _rows(content, delimiter, name), expected, "line", ragged=False)
+    return replace(table, notes=(*notes, *table.notes), delimiter=delimiter)
+
+
+def _as_utf8(content: bytes, name: str) -> tuple[bytes, list[str]]:
+    if content.startswith(_OTHER_FORMATS):
+        raise Refused(f"{name} is not text. Give it the ending of its real format, or save it as CSV.")
+    wide = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if content.startswith(mark)), None)
+    if wide is None and content[:200].count(0) > 60:
+        wide = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(wide or "utf-8-sig")
+        return text.encode() if wide else content.removeprefix(codecs.BOM_UTF8), []
+    except UnicodeDecodeError:
+        if wide:
+            raise Refused(f"{name} is not whole text. Save it again as CSV in UTF-8.") from None
+    # Any single-byte reading keeps different values apart, so a wrong guess can only garble names.
+    try:
+        text = content.decode("cp1252")
+    except UnicodeDecodeError:
+        text = content.decode("latin-1")
+    note = f"{name} is not UTF-8, so it is read as Western European. If names look wrong, save it as UTF-8."
+    return text.encode(), [note]
+
+
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+
+
+def _evenness(content: bytes, delimiter: str) -> tuple[int, bool]:
+    """How many of the first rows this delimiter cuts into the same number of cells, and whether many."""
+    widths = Counter[int]()
+    with suppress(csv.Error):
+        for cells in islice(
+            csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True), HEAD_ROWS
+        ):
+            if len(cells) > 1:
+                widths[len(cells)] += 1
+    return max(((count, width > 2) for width, count in widths.items()), default=(0, False))
+
+
+def _rows(content: bytes, delimiter: str, name: str) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
+    reader = csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for number, cells in enumerate(reader):
+            yield number, line, cells
+            line = reader.line_num + 1
+    except csv.Error:
+        raise Refused(
+            f"Line {line} of {name} has a quotation mark that does not close at the end of its cell. "
+            'Remove it, or quote the whole cell and double the marks inside ("a ""b"" c").'
+        ) from None

@@ -1,0 +1,140 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, (12), 5% and $3."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused
+from fedley.data.tables.table import Table, is_numeric
+
+SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
+#: Among numbers these mean that there is none. Among words, most may be meant: NA is also North America.
+GAP_WORDS = SPREADSHEET_ERRORS | {
+    *("", "?", "-", "--", "–", "—", ".", "..", "\\n"),
+    *("na", "n/a", "n.a.", "<na>", "nan", "null", "none", "missing", "unknown"),
+}
+_GAPS = pa.array(sorted(GAP_WORDS))
+_FORMS = {
+    mark: rf"^[+-]?(inf|infinity|((\d+|[1-9]\d{{0,2}}(({group}\d{{2,3}})*{group}\d{{3}}|([ '’]\d{{3}})+))"
+    rf"({decimal}\d*)?|{decimal}\d+)(e[+-]?\d+)?)$"
+    for mark, decimal, group in (("point", r"\.", ","), ("comma", ",", r"\."))
+}
+_CURRENCY = r"\p{Sc}"
+_SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Numbers:
+    #: NaN for gaps and strays.
+    values: NDArray[np.float64]
+    #: The rows that hold neither a number nor a gap.
+    strays: NDArray[np.intp]
+
+
+class NumberReader:
+    """Reads a table's columns, settling values like 1,234 by what the other columns show."""
+
+    def __init__(self, table: Table, given_mark: str | None = None, usual_mark: str | None = None) -> None:
+        self._table = table
+        self._given_mark = given_mark
+        self._usual_mark = usual_mark
+        self._marks_seen: set[str] = set()
+        self.notes: list[str] = []
+
+    @property
+    def mark(self) -> str | None:
+        """The table's decimal mark, if the columns read so far agree on one."""
+        return self._given_mark or (min(self._marks_seen) if len(self._marks_seen) == 1 else None)
+
+    def read(self, column: str) -> Numbers:
+        cells = self._table.columns[column]
+        if is_numeric(cells.type):
+            return Numbers(cells.cast(pa.float64(), safe=False).to_numpy(), np.empty(0, np.intp))
+        text = _plain(cells)
+        point = _parse(text, "point")
+        if column in self._table.written_with_point or not _any_match(text, r"\d[.,]|[.,]\d"):
+            return point
+        if not len(point.strays) and len(_parse(text[:_SAMPLE_ROWS], "comma").strays):
+            self._marks_seen.add("point")
+            return point
+        readings = {"point": point, "comma": _parse(text, "comma")}
+        mark = min(readings, key=lambda mark: len(readings[mark].strays))
+        if len(readings[mark].strays):
+            return readings[mark]
+        if not any(len(reading.strays) for reading in readings.values()):
+            row = int(np.argmax(np.nan_to_num(np.abs(point.values - readings["comma"].values)) > 0))
+            mark = self._settle(column, text, row)
+            if abs(readings[mark].values[row]) >= 1000:
+                self.notes.append(f"In {column!r}, {text[row]} is read as {readings[mark].values[row]:.0f}.")
+        self._marks_seen.add(mark)
+        return readings[mark]
+
+    def _settle(self, column: str, text: pa.ChunkedArray, row: int) -> str:
+        if self._given_mark:
+            return self._given_mark
+        only_points = not _any_match(text, ",")
+        votes = self._marks_shown | ({"point"} if only_points and self._table.delimiter == "," else set())
+        if len(votes) == 1:
+            return min(votes)
+        if self._usual_mark:
+            return self._usual_mark
+        if not votes and only_points and self._table.delimiter != ";":
+            return "point"
+        raise Refused(
+            f"Column {column!r} has {text[row]} in {self._table.place(row)}, which could be a "
+            "fraction or thousands. Give --decimal-mark point or comma, or save without thousands separators."
+        )
+
+    @cached_property
+    def _marks_shown(self) -> set[str]:
+        """The decimal marks of the columns that can be read in one way only."""
+        shown = set()
+        for column, cells in self._table.columns.items():
+            if is_text(cells.type) and column not in self._table.written_with_point:
+                text = _plain(cells[:_SAMPLE_ROWS])
+                possible = [mark for mark in _FORMS if not len(_parse(text, mark).strays)]
+                if len(possible) == 1:
+                    shown.add(possible[0])
+        return shown
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def _any_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Trimmed lower-case text, with gaps as nulls."""
+    text = cells.cast(pa.string())
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    text = pc.utf8_lower(pc.utf8_trim(text, " \t\r\n\0\u200b\ufeff"))
+    return pc.if_else(pc.is_in(text, _GAPS), None, text)
+
+
+def _parse(text: pa.ChunkedArray, mark: str) -> Numbers:
+    if mark == "point":
+        try:
+            return Numbers(text.cast(pa.float64()).to_numpy(), np.empty(0, np.intp))
+        except pa.ArrowInvalid:
+            pass
+    # A currency sign is dropped only if it is the column's only one: dollars and yen do not compare.
+    signs = pc.unique(pc.struct_field(pc.extract_regex(text, f"(?P<sign>{_CURRENCY})"), "sign")).drop_null()
+    if len(signs) == 1:
+        text = pc.replace_substring_regex(text, f" ?{_CURRENCY} ?", "")
+    percent = pc.ends_with(text, "%").fill_null(False).to_numpy()
+    for pattern, plain in ((r" ?%$", ""), (r"^\((.+)\)$", r"-\1"), (r"^(.+)-$", r"-\1"), ("^–", "-")):
+        text = pc.replace_substring_regex(text, pattern, plain)
+    valid = pc.match_substring_regex(text, _FORMS[mark])
+    digits = pc.replace_substring_regex(
+        pc.if_else(valid, text, None), "[ '’,]" if mark == "point" else "[ '’.]", ""
+    )
+    values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
+    return Numbers(np.where(percent, values / 100, values), np.flatnonzero(~valid.fill_null(True).to_numpy()))

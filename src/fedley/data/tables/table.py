@@ -1,0 +1,115 @@
+"""A table's cells, as every table reader returns them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from fedley.core.errors import Refused, some_of, unknown_name
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: dict[str, pa.ChunkedArray]
+    #: For each row, its number below the header, from 1. Rows that were skipped leave holes.
+    numbers: Sequence[int]
+    #: Where a row is, in words that help to find it, such as "line 7 of visits.csv".
+    place: Callable[[int], str]
+    notes: tuple[str, ...] = ()
+    delimiter: str | None = None
+    #: Columns of text that was written out from true numbers, and so has a decimal point.
+    written_with_point: frozenset[str] = frozenset()
+    #: The classes of columns that declare them, in their declared order.
+    declared_classes: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, else the only one that differs from it in case or punctuation alone."""
+        if name in self.columns:
+            return name
+        alike = [column for column in self.columns if name_key(column) == name_key(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def require(self, name: str, flag: str) -> str:
+        if (found := self.find(name)) is None:
+            raise unknown_name("column", name, self.columns, f" for {flag} in {self.name}")
+        return found
+
+
+def name_key(name: str) -> str:
+    return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def tidy(text: str) -> str:
+    """Text without the differences that cannot be seen: spacing, padding, and how accents are stored."""
+    return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def unnamed(position: int) -> str:
+    return f"unnamed column {position + 1}"
+
+
+def column_names(header: Iterable[object], table: str) -> list[str]:
+    names = [tidy(str(cell)) or unnamed(position) for position, cell in enumerate(header)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise Refused(
+            f"{table} has several columns called {some_of(map(repr, repeated))}. "
+            "Give it a header row with a name of its own for each column."
+        )
+    return names
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def stack(tables: Sequence[Table]) -> Table:
+    """One table below the other. They must have the same columns, in any order."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    for table in tables[1:]:
+        for one, other in ((first, table), (table, first)):
+            if missing := [name for name in one.columns if other.find(name) is None]:
+                raise Refused(
+                    f"{other.name} lacks columns that {one.name} has: {some_of(missing)}. "
+                    "Give them the same columns, or give one file."
+                )
+    starts = np.cumsum([0, *map(len, tables)])
+
+    def place(row: int) -> str:
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        return tables[index].place(row - int(starts[index]))
+
+    return Table(
+        name=first.name,
+        columns={name: _joined(name, tables) for name in first.columns},
+        numbers=range(1, starts[-1] + 1),
+        place=place,
+        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        delimiter=first.delimiter,
+        written_with_point=frozenset.intersection(*(table.written_with_point for table in tables)),
+        declared_classes=first.declared_classes,
+    )
+
+
+def _joined(name: str, tables: Sequence[Table]) -> pa.ChunkedArray:
+    parts = [table.columns[table.find(name) or name] for table in tables]
+    kinds = {part.type for part in parts if not pa.types.is_null(part.type)} or {pa.null()}
+    common = kinds.pop() if len(kinds) == 1 else pa.float64() if all(map(is_numeric, kinds)) else pa.string()
+    try:
+        return pa.chunked_array(
+            [chunk for part in parts for chunk in part.cast(common, safe=False).chunks], common
+        )
+    except pa.ArrowException:
+        files = some_of(table.name for table in tables)
+        raise Refused(
+            f"Column {name!r} holds different kinds of value in {files}. Save them alike."
+        ) from None

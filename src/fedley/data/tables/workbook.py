@@ -1,0 +1,84 @@
+"""Excel workbooks."""
+
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import openpyxl
+
+from fedley.core.errors import Refused, some_of, unknown_name
+from fedley.data import limits
+from fedley.data.members import Member
+from fedley.data.tables.layout import HEAD_ROWS, Row, filled_rows, find_header, names_among, table_from_rows
+from fedley.data.tables.table import Table
+
+_TYPED_NUMBER = re.compile(r"\W*\d[\d\s]*[.,]\d")
+
+
+def read_workbook(
+    member: Member, expected: Collection[str], sheet: str | None, usual_sheet: str | None
+) -> Table:
+    """`sheet` is the one asked for; `usual_sheet` only settles a choice between equally likely ones."""
+    name, content = str(member.path), io.BytesIO(member.read())
+    try:
+        size = sum(entry.file_size for entry in zipfile.ZipFile(content).infolist())
+        limits.check_unpacked_bytes(size, name, limits.MAX_FILE_BYTES)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # openpyxl warns of styles and extensions that it passes over
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            sheets = {found.title: found for found in book.worksheets}
+            if sheet is not None and sheet not in sheets:
+                raise unknown_name("sheet", sheet, sheets, f" in {name}")
+            title = sheet or _sheet_with_data(name, sheets, expected, usual_sheet)
+            typed: set[int] = set()
+            table, positions = table_from_rows(
+                name, _rows(sheets[title], typed), expected, "row", ragged=True
+            )
+    except (Refused, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on errors of many kinds from a damaged file
+        raise Refused(
+            f"{name} is not a readable workbook ({error}). Save it again as .xlsx without a password, or as CSV."
+        ) from None
+    return replace(
+        table,
+        notes=(f"Read sheet {title!r} of {name}.", *table.notes) if len(sheets) > 1 else table.notes,
+        written_with_point=frozenset(
+            column for column, position in positions.items() if position not in typed
+        ),
+    )
+
+
+def _sheet_with_data(name: str, sheets: dict[str, Any], expected: Collection[str], usual: str | None) -> str:
+    def likeness(sheet: Any) -> tuple[bool, int, bool]:
+        head = list(islice(filled_rows(_rows(sheet, set())), HEAD_ROWS))
+        if len(head) < 2:
+            return False, -1, False
+        header = head[find_header(head, expected)][2]
+        return sheet.sheet_state == "visible", names_among(header, expected), sum(map(bool, header)) > 1
+
+    scores = {title: likeness(sheet) for title, sheet in sheets.items()}
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if usual in best:
+        return usual
+    if len(best) > 1 and scores[best[0]][1] >= 0:
+        raise Refused(
+            f"{name} has several sheets that could be the data: {some_of(map(repr, best))}. "
+            "Name one with --sheet, or save it as a file of its own."
+        )
+    return best[0]
+
+
+def _rows(sheet: Any, typed: set[int]) -> Iterator[Row]:
+    """Rows as text. `typed` gathers the columns in which a number with a separator is stored as text."""
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        for position, value in enumerate(values):
+            if isinstance(value, str) and _TYPED_NUMBER.match(value):
+                typed.add(position)
+        yield number, number, ["" if value is None else str(value) for value in values]
