@@ -1,0 +1,82 @@
+"""What the page and the terminal both say of a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedley.core.errors import some_of
+from fedley.core.text import counted, format_bytes, format_seconds
+from fedley.records.run import Run
+from fedley.report.wording import AFA, SCORES, Score, assumption_name, percent
+
+
+def summary_so_far(run: Run) -> Mapping[str, Any]:
+    """The summary, or for an unfinished run the running totals of its last round."""
+    if run.ended:
+        return run.summary
+    last = run.rounds[-1] if run.rounds else {}
+    return {key: last[key] for key in ("bytes_up", "bytes_down", "synthetic_samples") if key in last}
+
+
+def run_title(run: Run) -> str:
+    known = {**run.config, **summary_so_far(run)}
+    return f"{known.get('method', 'A run')} on {known.get('data', 'unnamed data')}"
+
+
+def is_continual(summary: Mapping[str, Any]) -> bool:
+    return len(summary.get("task_scores") or ()) > 1
+
+
+def reported_scores(summary: Mapping[str, Any]) -> list[Score]:
+    """The scores that are defined. With one task, AFA only repeats the accuracy."""
+    defined = [score for score in SCORES if summary.get(score.key) is not None]
+    return [score for score in defined if score is not AFA or is_continual(summary)]
+
+
+def score_facts(run: Run) -> list[tuple[str, str, str]]:
+    summary = summary_so_far(run)
+    return [(score.title, percent(summary[score.key]), score.meaning) for score in reported_scores(summary)]
+
+
+def cost_facts(run: Run) -> list[tuple[str, str]]:
+    summary = summary_so_far(run)
+    facts = []
+    if "bytes_up" in summary:
+        up, down = format_bytes(summary["bytes_up"]), format_bytes(summary["bytes_down"])
+        facts.append(("Traffic", f"{up} up, {down} down"))
+    if summary.get("synthetic_samples"):
+        facts.append(("Synthetic samples", f"{summary['synthetic_samples']:,}"))
+    if "train_seconds" in summary:
+        rounds = counted(summary.get("rounds", len(run.rounds)), "round")
+        facts.append(("Training time", f"{format_seconds(summary['train_seconds'])} for {rounds}"))
+    return facts
+
+
+def assumption_facts(run: Run) -> list[tuple[str, str]]:
+    return [(assumption_name(key), text) for key, text in (summary_so_far(run).get("assumes") or {}).items()]
+
+
+def run_notices(run: Run) -> list[str]:
+    """What a reader must know before trusting the numbers."""
+    summary = summary_so_far(run)
+    notices = []
+    if not run.ended:
+        notices.append(
+            f"This run has not finished: {counted(len(run.rounds), 'round')} so far, and no final score. "
+            "Repeat its command to resume it."
+        )
+    elif summary.get("status") == "diverged":
+        notices.append(f"This run diverged, so it has no score. {summary.get('reason') or ''}".strip())
+    rejected = [(record["round"], client) for record in run.rounds for client in record.get("rejected") or ()]
+    if rejected:
+        sites = run.stream.get("sites")
+        names = (f"{sites[client] if sites else f'client {client}'} in round {at}" for at, client in rejected)
+        notices.append(f"Left out {counted(len(rejected), 'non-finite update')}: {some_of(names, 8)}.")
+    if empty := [record["round"] for record in run.rounds if not record["returned"]]:
+        notices.append(
+            f"{counted(len(empty), 'round')} had no accepted update and changed nothing: {some_of(empty, 8)}."
+        )
+    if (summary.get("protocol") or {}).get("scored_on") == "validation":
+        notices.append("These scores are on validation data, not on the test set.")
+    if summary.get("personal"):
+        notices.append("Each client was scored with a model of its own.")
+    return notices

@@ -1,0 +1,191 @@
+"""A run's report.html."""
+
+import math
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from fedley.core.text import counted, format_seconds
+from fedley.records.run import REPORT, STREAM, Run
+from fedley.report import run_facts
+from fedley.report.page import Block, Figure, Folded, Paragraph, Section, Tiles, write_page
+from fedley.report.stream_facts import StreamFacts
+from fedley.report.svg_charts import FULL_WIDTH, HALF_WIDTH, evenly_spaced, heat_map, line_chart, ranked_bars
+from fedley.report.table import Table
+from fedley.report.wording import flattened, percent, setting_value
+
+# Of more clients a heat map shows a sample: averaging them would hide the very skew it is there to show.
+_MOST_CLIENTS_DRAWN = 160
+_MOST_STAGES_MARKED = 30
+
+
+def write_run_report(run: Run) -> Path:
+    """Write the self-contained page of a finished, diverged or unfinished run."""
+    notices = [Paragraph(notice, "notice") for notice in run_facts.run_notices(run)]
+    scores = run_facts.score_facts(run)
+    sections = [
+        Section("", [*notices, *([Tiles(scores)] if scores else [])]),
+        Section("Learning", _curves(run)),
+    ]
+    subtitle = f"Model {run.config.get('model', 'unnamed')}, seed {run.config.get('seed', 0)}"
+    # A run killed as it began has no stream yet.
+    if (run.folder / STREAM).is_file():
+        stream = StreamFacts(run.stream)
+        subtitle += f"; {stream.shape}"
+        sections += [
+            Section("Spread over clients and classes", _spread(run, stream)),
+            Section("Tasks", _tasks(run, stream)),
+            Section("Who holds what", [_holdings(stream), Table((), stream.facts())]),
+        ]
+    sections += [
+        Section("Costs", _costs(run)),
+        Section("What the method assumes", _assumptions(run)),
+        Section("Data", _data(run)),
+        Section("Settings", _settings(run)),
+    ]
+    return write_page(run.folder / REPORT, run_facts.run_title(run), subtitle, sections)
+
+
+def _curves(run: Run) -> list[Block]:
+    ends = [one["round"] for one, following in pairwise(run.rounds) if one["stage"] != following["stage"]]
+    ends = ends if len(ends) <= _MOST_STAGES_MARKED else []
+    figures: list[Block] = []
+    accuracy = [
+        (one["round"], 100 * one["accuracy"]) for one in run.rounds if one.get("accuracy") is not None
+    ]
+    if accuracy:
+        caption = "Accuracy on all held-out samples" + (
+            ", of every task. Dashed lines end stages." if ends else "."
+        )
+        figures.append(
+            Figure(line_chart(accuracy, "Accuracy (%)", stage_ends=ends, top=100), caption, wide=False)
+        )
+    if loss := [(one["round"], one["loss"]) for one in run.rounds if one.get("loss") is not None]:
+        caption = "Local training loss, averaged over the clients whose update was accepted."
+        figures.append(Figure(line_chart(loss, "Training loss", stage_ends=ends), caption, wide=False))
+    return figures
+
+
+def _spread(run: Run, stream: StreamFacts) -> list[Block]:
+    summary = run_facts.summary_so_far(run)
+    figures: list[Block] = []
+    per_client = enumerate(summary.get("per_client") or ())
+    if clients := [(stream.client_name(client), score) for client, score in per_client if score is not None]:
+        worst = math.ceil(len(clients) / 10)
+        chart = ranked_bars(
+            clients, f"{counted(len(clients), 'client')}, worst first", "Score (%)", worst=worst
+        )
+        caption = f"Scores run {_extremes(clients)}. B10 averages the clients left of the dashed line."
+        figures.append(Figure(chart, caption, wide=False))
+    if classes := [
+        (name, recall) for name, recall in (summary.get("per_class") or {}).items() if recall is not None
+    ]:
+        chart = ranked_bars(
+            classes, f"{counted(len(classes), 'class', 'classes')}, worst first", "Recall (%)"
+        )
+        figures.append(Figure(chart, f"Recall runs {_extremes(classes)}.", wide=False))
+    return figures
+
+
+def _extremes(scores: list[tuple[str, float]]) -> str:
+    low, high = (pick(scores, key=lambda entry: entry[1]) for pick in (min, max))
+    return f"from {percent(low[1])} at “{low[0]}” to {percent(high[1])} at “{high[0]}”"
+
+
+def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
+    if len(stream.tasks) == 1:
+        return []
+    numbers = [str(task) for task in range(len(stream.tasks))]
+    blocks: list[Block] = []
+    scores = np.array(run_facts.summary_so_far(run).get("task_scores") or (), dtype=float)
+    if scores.ndim == 2 and not np.isnan(scores).all():
+        titles = ("Task", "After stage", "percent")
+        chart = heat_map(
+            100 * scores.T, numbers, numbers[: len(scores)], titles=titles, top=100, width=HALF_WIDTH
+        )
+        blocks.append(
+            Figure(
+                chart, "Each task’s score (%) after each stage. A row that fades is forgotten.", wide=False
+            )
+        )
+    clients, sampled = _drawn_clients(stream)
+    chart = heat_map(
+        np.array([stream.orders[client] for client in clients], dtype=float),
+        [stream.client_name(client) for client in clients],
+        numbers,
+        titles=("Client", "Stage", "(task)"),
+        top=len(numbers) - 1,
+        width=HALF_WIDTH,
+    )
+    blocks.append(
+        Figure(chart, f"Task orders: the task that each client works on in each stage.{sampled}", wide=False)
+    )
+    members = [(f"Task {task}", stream.task_members(task, 30)) for task in range(len(numbers))]
+    return [*blocks, Folded("What each task holds", [Table((), members)])]
+
+
+def _holdings(stream: StreamFacts) -> Figure:
+    clients, sampled = _drawn_clients(stream)
+    classes = stream.classes_by_task
+    counts = np.array([stream.counts[client] for client in clients], dtype=float)[:, classes]
+    chart = heat_map(
+        counts,
+        [stream.client_name(client) for client in clients],
+        [stream.classes[member] for member in classes],
+        titles=("Client", "Class", "samples"),
+        top=counts.max(),
+        width=FULL_WIDTH,
+        dividers=stream.task_starts if len(stream.tasks) <= _MOST_STAGES_MARKED else (),
+        root=True,
+    )
+    grouped = " Classes are in the order of their tasks." if stream.tasks_split_classes else ""
+    caption = f"Training samples of each class at each client, shaded by their square root.{grouped}{sampled}"
+    return Figure(chart, caption)
+
+
+def _drawn_clients(stream: StreamFacts) -> tuple[list[int], str]:
+    total = len(stream.counts)
+    clients = evenly_spaced(total, _MOST_CLIENTS_DRAWN)
+    return clients, f" {len(clients)} of the {total:,} clients are shown." if len(clients) < total else ""
+
+
+def _costs(run: Run) -> list[Block]:
+    facts = run_facts.cost_facts(run)
+    if (seconds := run_facts.summary_so_far(run).get("eval_seconds")) is not None:
+        facts.append(("Evaluation time", format_seconds(seconds)))
+    if run.rounds:
+        asked, accepted = (sum(len(one[key]) for one in run.rounds) for key in ("selected", "returned"))
+        facts.append(("Updates", f"{accepted:,} accepted of {asked:,} asked for"))
+    return [Table((), facts)] if facts else []
+
+
+def _assumptions(run: Run) -> list[Block]:
+    if not run.ended:
+        return []
+    facts = run_facts.assumption_facts(run)
+    return [Table((), facts) if facts else Paragraph("Nothing beyond what FedAvg needs.")]
+
+
+def _data(run: Run) -> list[Block]:
+    if not run.ended:
+        return []
+    summary = run.summary
+    notes = summary.get("data_notes") or []
+    facts = [
+        ("Name", summary.get("data")),
+        ("Size", f"{summary['train_samples']:,} training and {summary['test_samples']:,} test samples"),
+        *(("Note", note) for note in ([notes] if isinstance(notes, str) else notes)),
+        ("Data digest", summary.get("data_digest")),
+        ("Stream digest", summary.get("stream_digest")),
+        (
+            "Versions",
+            ", ".join(f"{name} {number}" for name, number in (summary.get("versions") or {}).items()),
+        ),
+    ]
+    return [Table((), [(name, value) for name, value in facts if value])]
+
+
+def _settings(run: Run) -> list[Block]:
+    rows = [(key, setting_value(value)) for key, value in flattened(run.config).items() if key != "format"]
+    return [Table((), rows, "To repeat this run: fedley run config.toml --out NEW")]

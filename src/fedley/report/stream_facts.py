@@ -1,0 +1,100 @@
+"""What the page and the terminal both say of a stream."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import accumulate
+from statistics import median
+from typing import Any
+
+from fedley.core.errors import some_of
+from fedley.core.text import counted
+from fedley.report.wording import percent, settings_text
+
+
+class StreamFacts:
+    """A reading of a stream.json document."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        self.document = document
+        self.classes: list[str] = document["classes"]
+        self.tasks: list[list[int]] = document["tasks"]
+        self.orders: list[list[int]] = document["orders"]
+        self.counts: list[list[int]] = document["counts"]
+        self.sites: list[str] | None = document.get("sites")
+
+    def client_name(self, client: int) -> str:
+        return self.sites[client] if self.sites else str(client)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [sum(row) for row in self.counts]
+
+    @cached_property
+    def tasks_split_classes(self) -> bool:
+        """Whether there are several tasks, and they are sets of classes rather than domains."""
+        members = sorted(member for task in self.tasks for member in task)
+        return len(self.tasks) > 1 and members == list(range(len(self.classes)))
+
+    @property
+    def classes_by_task(self) -> list[int]:
+        if self.tasks_split_classes:
+            return [member for task in self.tasks for member in task]
+        return list(range(len(self.classes)))
+
+    @property
+    def task_starts(self) -> list[int]:
+        """Where each task but the first begins in `classes_by_task`."""
+        return list(accumulate(map(len, self.tasks[:-1]))) if self.tasks_split_classes else []
+
+    def task_members(self, task: int, limit: int) -> str:
+        if self.tasks_split_classes:
+            return some_of((self.classes[member] for member in self.tasks[task]), limit)
+        return some_of(self.tasks[task], limit)
+
+    @property
+    def shape(self) -> str:
+        clients = counted(len(self.counts), "site" if self.sites else "client")
+        return (
+            f"{clients}, {counted(len(self.classes), 'class', 'classes')}, {counted(len(self.tasks), 'task')}"
+        )
+
+    def facts(self) -> list[tuple[str, str]]:
+        empty = [self.client_name(client) for client, size in enumerate(self.sizes) if not size]
+        held = [len(row) - row.count(0) for row, size in zip(self.counts, self.sizes, strict=True) if size]
+        reserve = sum(self.document.get("reserve") or ())
+        facts = [
+            ("Built from", settings_text(self._settings_used())),
+            ("Samples", f"{sum(self.sizes):,} with clients, {reserve:,} in the server’s reserve"),
+            ("Samples a client", _range([size for size in self.sizes if size])),
+            ("Classes a client", _range(held)),
+            ("Empty clients", f"{len(empty):,} (namely {some_of(empty)})" if empty else "none"),
+        ]
+        if self.tasks_split_classes:
+            idle = sum(not any(map(row.__getitem__, task)) for row in self.counts for task in self.tasks)
+            cells = len(self.counts) * len(self.tasks)
+            facts.append(
+                (
+                    "Empty client tasks",
+                    f"{idle:,} of {cells:,}" + ("; the client sits that stage out" if idle else ""),
+                )
+            )
+        if (distance := self.document.get("order_distance")) is not None:
+            facts.append(
+                ("Order distance", f"{percent(distance)} of task pairs are reversed; random orders give 50%")
+            )
+        return [(name, value) for name, value in facts if value]
+
+    def _settings_used(self) -> dict[str, Any]:
+        unused = {"clients", "alpha", "min_samples"} if self.sites else set()
+        if len(self.tasks) == 1:
+            unused |= {"tasks", "rho"}
+        settings = self.document.get("settings") or {}
+        return {key: value for key, value in settings.items() if key not in unused and value is not None}
+
+
+def _range(values: list[int]) -> str:
+    if not values:
+        return ""
+    if min(values) == max(values):
+        return f"{values[0]:,}"
+    return f"{min(values):,} to {max(values):,}, median " + f"{median(values):,.1f}".removesuffix(".0")

@@ -1,0 +1,22 @@
+"""A table of plain text, which the page, the terminal, Markdown and LaTeX each escape in their own way."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+
+class Strong(str):
+    """A cell to be set in bold."""
+
+
+@dataclass(frozen=True)
+class Table:
+    #: Empty for a list of facts, whose first column names each row.
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    #: The columns that hold numbers, and so align right and do not wrap.
+    numeric: Collection[int] = ()
+    #: The rows that begin a group, and so have a rule above them.
+    breaks: Collection[int] = ()
+    #: The stem of the files under `tables/`; empty for a table that is only shown.
+    name: str = ""

@@ -1,0 +1,135 @@
+"""Runs, streams and studies as Rich renderables. All text goes in as `Text`, so none is read as markup."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import rich.table
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.text import Text
+
+from fedley.core.errors import some_of
+from fedley.core.text import counted
+from fedley.records.run import Run
+from fedley.report import run_facts
+from fedley.report.stream_facts import StreamFacts
+from fedley.report.table import Strong, Table
+from fedley.report.wording import one_line
+
+_MOST_CLIENTS_LISTED = 20
+_MOST_TASKS_LISTED = 10
+
+
+def run_table(run: Run) -> RenderableType:
+    """A run's scores, costs and assumptions, under whatever qualifies them."""
+    facts = rich.table.Table.grid(padding=(0, 2))
+    facts.add_column(no_wrap=True)
+    facts.add_column(overflow="fold")
+    for name, value, meaning in run_facts.score_facts(run):
+        facts.add_row(_text(name), Text.assemble((value, "bold"), (f"  {meaning}", "dim")))
+    for name, text in [*run_facts.cost_facts(run), *run_facts.assumption_facts(run)]:
+        facts.add_row(_text(name), _text(text))
+    notices = [_text(notice, "yellow") for notice in run_facts.run_notices(run)]
+    return Group(_text(run_facts.run_title(run), "bold"), *notices, facts)
+
+
+def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
+    """Who holds what, and in which order the clients meet the tasks."""
+    stream = StreamFacts(stream_document)
+    facts = [*stream.facts(), ("Digest", stream_document["digest"])]
+    parts = [
+        _text(f"A stream of {stream.shape}", "bold"),
+        _drawn(Table((), facts)),
+        Text(),
+        _Holdings(stream),
+    ]
+    if len(stream.tasks) > 1:
+        parts += [Text(), _drawn(_task_members(stream)), Text(), _drawn(_task_orders(stream))]
+    return Group(*parts)
+
+
+class _Holdings:
+    """The client × class counts if they fit the terminal, or else each client's largest classes."""
+
+    def __init__(self, stream: StreamFacts) -> None:
+        self.stream = stream
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        stream = self.stream
+        clients = range(min(len(stream.counts), _MOST_CLIENTS_LISTED))
+        hidden = len(stream.counts) - len(clients)
+        caption = f"… and {counted(hidden, 'more client')}." if hidden else ""
+        classes = stream.classes_by_task
+        header = ["Client", "Samples", *(one_line(stream.classes[member], 12) for member in classes)]
+        leads = [
+            [one_line(stream.client_name(client), 24), f"{stream.sizes[client]:,}"] for client in clients
+        ]
+        rows = [
+            [*lead, *(str(stream.counts[client][member] or "·") for member in classes)]
+            for client, lead in enumerate(leads)
+        ]
+        if _width([header, *rows]) <= options.max_width:
+            yield _drawn(Table(header, rows, caption, numeric=range(1, len(header))))
+        else:
+            rows = [[*lead, *self._largest_classes(client)] for client, lead in enumerate(leads)]
+            yield _drawn(
+                Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2))
+            )
+
+    def _largest_classes(self, client: int) -> tuple[str, str]:
+        held = +Counter(dict(enumerate(self.stream.counts[client])))
+        shares = (
+            f"{one_line(self.stream.classes[member], 16)} ({count / held.total():.0%})"
+            for member, count in held.most_common(3)
+        )
+        return f"{len(held):,}", ", ".join(shares)
+
+
+def _task_members(stream: StreamFacts) -> Table:
+    shown = range(min(len(stream.tasks), _MOST_TASKS_LISTED))
+    hidden = len(stream.tasks) - len(shown)
+    return Table(
+        ["Task", "Classes" if stream.tasks_split_classes else "Domains"],
+        [[str(task), stream.task_members(task, 6)] for task in shown],
+        f"… and {counted(hidden, 'more task')}." if hidden else "",
+    )
+
+
+def _task_orders(stream: StreamFacts) -> Table:
+    followers: dict[tuple[int, ...], list[str]] = {}
+    for client, order in enumerate(stream.orders):
+        followers.setdefault(tuple(order), []).append(stream.client_name(client))
+    commonest = sorted(followers.items(), key=lambda entry: -len(entry[1]))[:_MOST_TASKS_LISTED]
+    hidden = len(followers) - len(commonest)
+    return Table(
+        ["Task order", "Clients"],
+        [[" ".join(map(str, order)), some_of(names)] for order, names in commonest],
+        f"… and {counted(hidden, 'more order')}." if hidden else "",
+    )
+
+
+def _width(rows: list[list[str]]) -> int:
+    """The terminal columns that `_drawn` needs to show these rows unwrapped."""
+    return sum(max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)) - 2
+
+
+def _drawn(table: Table) -> RenderableType:
+    drawn = rich.table.Table(
+        box=box.SIMPLE_HEAD if table.header else None,
+        show_header=bool(table.header),
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 1, 0, 0) if table.header else (0, 2, 0, 0),
+    )
+    for index, title in enumerate(table.header or ("", "")):
+        numeric = index in table.numeric
+        drawn.add_column(_text(title), justify="right" if numeric else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(_text(cell, "bold" if isinstance(cell, Strong) else "") for cell in row))
+    return Group(drawn, _text(table.caption, "dim")) if table.caption else drawn
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)

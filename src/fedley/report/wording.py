@@ -1,0 +1,106 @@
+"""How reports spell scores, settings and users' names."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedley.core.text import printable
+
+NO_VALUE = "–"
+
+
+@dataclass(frozen=True)
+class Score:
+    #: The field of summary.json.
+    key: str
+    #: As it is written inside a sentence.
+    name: str
+    meaning: str
+    lower_is_better: bool = False
+
+    @property
+    def title(self) -> str:
+        return capitalised(self.name)
+
+
+ACCURACY = Score("accuracy", "accuracy", "on all held-out samples")
+AFA = Score("afa", "AFA", "final accuracy, averaged over tasks")
+AF = Score("af", "AF", "average forgetting; lower is better", lower_is_better=True)
+B10 = Score("b10", "B10", "mean score of the worst tenth of clients")
+AP = Score("ap", "AP", "average precision")
+AP_FORGETTING = Score("ap_forgetting", "AP forgetting", "lower is better", lower_is_better=True)
+SCORES = (ACCURACY, AFA, AF, B10, AP, AP_FORGETTING)
+
+_ASSUMPTIONS = {
+    "raw_replay": "Raw replay",
+    "proxy_data": "Proxy data",
+    "task_id": "Task id at test time",
+    "pretrained": "Pretrained weights",
+    "extra_uploads": "Extra uploads",
+}
+_SYMBOLS = {"alpha": "α", "rho": "ρ"}
+
+
+def one_line(text: object, limit: int | None = None) -> str:
+    """A user's text with nothing in it that could break a line, a terminal or an encoder."""
+    line = printable(str(text)).replace("\n", " ").replace("\t", " ")
+    line = line.encode(errors="backslashreplace").decode()
+    if limit is None or len(line) <= limit:
+        return line
+    # Long names, such as paths and recipes, tend to differ at their end.
+    tail = (limit - 1) // 2
+    return f"{line[: limit - 1 - tail]}…{line[len(line) - tail :]}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def listed(items: Sequence[str], limit: int = 4) -> str:
+    """`a`, `a and b`, `a, b and c`, or the first few and how many more."""
+    shown = [*items[: limit - 1], f"{len(items) - limit + 1:,} more"] if len(items) > limit else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def decimals(value: float | None, places: int = 1, *, signed: bool = False) -> str:
+    if value is None:
+        return NO_VALUE
+    return f"{value:{'+' if signed else ''}z.{places}f}".replace("-", "−")
+
+
+def points(fraction: float | None, *, signed: bool = False) -> str:
+    """A score, or a difference of scores, in hundredths."""
+    return decimals(None if fraction is None else 100 * fraction, signed=signed)
+
+
+def percent(fraction: float | None) -> str:
+    return NO_VALUE if fraction is None else f"{points(fraction)}%"
+
+
+def assumption_name(key: str) -> str:
+    return _ASSUMPTIONS.get(key) or capitalised(key.replace("_", " "))
+
+
+def setting_name(key: str) -> str:
+    return _SYMBOLS.get(key, key)
+
+
+def setting_value(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{setting_name(key)} = {setting_value(value)}" for key, value in settings.items())
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys, the way `--set` takes them."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
