@@ -1,5 +1,6 @@
 """A self-contained HTML page, made of a few kinds of block."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +16,7 @@ from fedley.report.table import Strong, Table
 from fedley.report.wording import one_line
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_EXPORTED = re.compile(r'<span class="files">((?:figures|tables)/[\w-]+)(\.\w+), (\.\w+)</span>')
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,12 @@ def write_page(path: Path, title: str, subtitle: str, sections: Sequence[Section
     except OSError as error:
         raise unwritable(path, error) from None
     return path
+
+
+def exported_files(page: Path) -> set[str]:
+    """The figures and tables that an earlier page names as its own."""
+    html = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
+    return {stem + suffix for stem, *suffixes in _EXPORTED.findall(html) for suffix in suffixes}
 
 
 def unwritable(path: Path, error: OSError) -> Refused:

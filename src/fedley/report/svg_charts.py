@@ -19,7 +19,6 @@ from fedley.report.wording import one_line
 HALF_WIDTH, FULL_WIDTH = 448, 920
 
 _BLUE, _VERMILION, _GRID, _AXIS = "#0072b2", "#d55e00", "#e4e7eb", "#8a939d"
-_CHARACTER_WIDTH = 6.8
 _LONGEST_LABEL = 22
 
 # One hue whose lightness falls steadily, so that it reads in grey and with any colour vision.
@@ -115,7 +114,7 @@ def heat_map(
 
     `root` shades by the square root, so that small counts show beside large ones.
     """
-    left = 32 + _CHARACTER_WIDTH * max(len(one_line(row, _LONGEST_LABEL)) for row in rows)
+    left = 32 + max(_text_width(one_line(row, _LONGEST_LABEL)) for row in rows)
     upper = 4
     cell_width = min((width - left - 12) / len(columns), 64)
     cell_height = min(480 / len(rows), 24)
@@ -123,7 +122,7 @@ def heat_map(
     shares = np.clip(values / (top or 1), 0, 1) ** (0.5 if root else 1)
     shades = np.where(np.isnan(values), _UNDEFINED, np.rint(shares * _DARKEST)).astype(np.uint8)
 
-    numbered = cell_height >= 15 and cell_width >= _CHARACTER_WIDTH * len(f"{top:.0f}") + 4
+    numbered = cell_height >= 15 and cell_width >= _text_width(f"{top:.0f}") + 2
     if numbered:
         parts = _numbered_cells(values, shades, left, upper, cell_width, cell_height)
     else:
@@ -182,6 +181,13 @@ def _stride(spacing: float) -> int:
     )
 
 
+def _text_width(text: str) -> float:
+    """Enough pixels for a label in any common font, since only the browser knows which it has."""
+    return sum(
+        12 if letter in "MWmw@%…" or letter > "\u1100" else 9 if letter.isupper() else 7.4 for letter in text
+    )
+
+
 def _y_axis(heights: list[float], labels: list[str], title: str, left: float, right: float) -> list[str]:
     parts = [_line(left, y, right, y, _GRID if index else _AXIS) for index, y in enumerate(heights)]
     parts += [_text(left - 6, y + 4, label, "end") for y, label in zip(heights, labels, strict=True)]
@@ -194,7 +200,7 @@ def _column_labels(names: Sequence[str], left: float, step: float, y: float) -> 
     shown = [
         (left + (at + 0.5) * step, one_line(names[at], _LONGEST_LABEL)) for at in range(0, len(names), stride)
     ]
-    longest = _CHARACTER_WIDTH * max(len(name) for _, name in shown)
+    longest = max(_text_width(name) for _, name in shown)
     if longest + 2 <= step * stride:
         return [_text(x, y + 16, name) for x, name in shown], 18
     return [_text(x + 4, y + 6, name, "end", turned=True) for x, name in shown], longest + 6

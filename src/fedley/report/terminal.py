@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import rich.table
@@ -13,13 +15,17 @@ from rich.text import Text
 from fedley.core.errors import some_of
 from fedley.core.text import counted
 from fedley.records.run import Run
-from fedley.report import run_facts
+from fedley.report import answer, run_facts, study_tables
+from fedley.report.comparison import Comparison
+from fedley.report.outcomes import read_claims, read_studies
 from fedley.report.stream_facts import StreamFacts
 from fedley.report.table import Strong, Table
 from fedley.report.wording import one_line
 
 _MOST_CLIENTS_LISTED = 20
 _MOST_TASKS_LISTED = 10
+_MOST_ROWS_LISTED = 48
+_MOST_PROBLEMS_LISTED = 10
 
 
 def run_table(run: Run) -> RenderableType:
@@ -48,6 +54,49 @@ def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
     if len(stream.tasks) > 1:
         parts += [Text(), _drawn(_task_members(stream)), Text(), _drawn(_task_orders(stream))]
     return Group(*parts)
+
+
+def study_view(folder: str | Path) -> RenderableType:
+    """For each study in the folder, its table, the answer in words and its failed runs; then any claims."""
+    parts: list[RenderableType] = []
+    for study in read_studies(Path(folder)):
+        parts += [*_study(Comparison(study)), Text()]
+    if claims := read_claims(Path(folder)):
+        parts += [_drawn(study_tables.claims_table(claims, brief=True)), Text()]
+        parts.append(_text(answer.claims_headline(claims), "bold"))
+        parts += [_bullets([f"Departure: {departure}" for departure in claims.departures]), Text()]
+    return Group(*parts[:-1])
+
+
+def _study(comparison: Comparison) -> list[RenderableType]:
+    title = ", ".join(filter(None, [comparison.study.name, answer.extent(comparison)]))
+    table = study_tables.scores_table(comparison, brief=True)
+    if len(table.rows) > _MOST_ROWS_LISTED and (leaders := study_tables.leaders_table(comparison)).rows:
+        table = leaders if len(comparison.settings) > answer.MOST_SENTENCES else table
+    # The answer follows the table, since the end of the output is what stays on the screen.
+    parts = [_text(title, "bold"), _drawn(_cut(table, _MOST_ROWS_LISTED)), Text()]
+    parts += [_text(answer.headline(comparison), "bold"), _bullets(answer.findings(comparison))]
+    parts += [_text(caution, "yellow") for caution in answer.cautions(comparison)]
+    if (problems := study_tables.problems_table(comparison.study)).rows:
+        parts += [Text(), _drawn(_cut(problems, _MOST_PROBLEMS_LISTED))]
+    return parts
+
+
+def _cut(table: Table, limit: int) -> Table:
+    hidden = len(table.rows) - limit
+    if hidden <= 0:
+        return table
+    caption = f"… and {counted(hidden, 'more row')} in the report. {table.caption}"
+    return replace(table, rows=table.rows[:limit], caption=caption)
+
+
+def _bullets(items: list[str]) -> RenderableType:
+    grid = rich.table.Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for item in items:
+        grid.add_row("•", _text(item))
+    return grid if items else Group()
 
 
 class _Holdings:

@@ -57,10 +57,10 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def listed(items: Sequence[str], limit: int = 4) -> str:
+def listed(items: Sequence[str], limit: int = 4, conjunction: str = "and") -> str:
     """`a`, `a and b`, `a, b and c`, or the first few and how many more."""
     shown = [*items[: limit - 1], f"{len(items) - limit + 1:,} more"] if len(items) > limit else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def decimals(value: float | None, places: int = 1, *, signed: bool = False) -> str:

@@ -1,0 +1,91 @@
+"""Reading a study's folder, or a folder of studies: what became of each run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from fedley.core.errors import Refused
+from fedley.core.files import read_json
+from fedley.records.run import CONFIG, Run
+from fedley.records.study import CLAIMS, STUDY, STUDY_FORMAT, ClaimResult, StudyIndex, StudyRun
+from fedley.report.run_facts import is_continual
+
+Status = Literal["finished", "diverged", "failed", "missing"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    entry: StudyRun
+    status: Status
+    reason: str | None = None
+    #: None unless the run finished or diverged.
+    run: Run | None = None
+    summary: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    #: Its subfolder; empty if it is the folder itself.
+    name: str
+    index: StudyIndex
+    outcomes: list[Outcome]
+
+    def folder_of(self, outcome: Outcome) -> str:
+        """A run's folder, relative to the one reported on."""
+        return Path(self.name, outcome.entry.folder).as_posix()
+
+
+class Claims(BaseModel):
+    scale: str
+    departures: list[str] = []
+    claims: list[ClaimResult]
+
+
+def is_study_folder(folder: str | Path) -> bool:
+    """Whether the folder holds a study, studies in subfolders, or claims."""
+    return bool(_study_names(Path(folder))) or Path(folder, CLAIMS).is_file()
+
+
+def read_studies(folder: Path) -> list[Study]:
+    """The folder's own study, or else those of its subfolders: one-task studies first, then by name."""
+    if not is_study_folder(folder):
+        raise Refused(
+            f"{folder} is not a study's folder: it has no {STUDY}. "
+            "Name the --out folder of compare, reproduce or demo."
+        )
+    studies = []
+    for name in _study_names(folder):
+        index = StudyIndex.load(folder / name)
+        studies.append(Study(name, index, [_outcome(folder / name, entry) for entry in index.runs]))
+    return sorted(studies, key=lambda study: any(is_continual(outcome.summary) for outcome in study.outcomes))
+
+
+def read_claims(folder: Path) -> Claims | None:
+    if not (folder / CLAIMS).is_file():
+        return None
+    try:
+        return Claims.model_validate(read_json(folder / CLAIMS, STUDY_FORMAT))
+    except ValidationError:
+        raise Refused(f"{folder / CLAIMS} is damaged. Repeat the reproduce command to rebuild it.") from None
+
+
+def _study_names(folder: Path) -> list[str]:
+    return (
+        [""] if (folder / STUDY).is_file() else sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
+    )
+
+
+def _outcome(folder: Path, entry: StudyRun) -> Outcome:
+    run = Run(folder / entry.folder) if (folder / entry.folder / CONFIG).is_file() else None
+    if run is None or not run.ended:
+        return Outcome(entry, "missing" if entry.error is None else "failed", entry.error)
+    try:
+        summary = run.summary
+    except Refused as damage:
+        # One damaged run must not cost the report of all the others.
+        return Outcome(entry, "failed", str(damage))
+    status: Status = "diverged" if summary.get("status") == "diverged" else "finished"
+    return Outcome(entry, status, summary.get("reason"), run, summary)

@@ -1,0 +1,150 @@
+"""What the study's figures share: one style, small multiples, and PDF and PNG output."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from fedley.report.wording import one_line
+
+#: In inches: the text width of a two-column paper.
+PAGE_WIDTH = 7.0
+PNG_DPI = 200
+
+_STYLE: dict[str, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.labelsize": 8,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    # A title at a fixed height spares matplotlib measuring every tick label to place it.
+    "axes.titley": 1.0,
+    "figure.constrained_layout.hspace": 0.05,
+    "grid.color": "#e8eaed",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    # Users' names are text, never mathematics.
+    "text.parse_math": False,
+    # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
+    "pdf.fonttype": 42,
+}
+
+# Okabe and Ito's colours for colour-blind readers, without the yellow that vanishes on white.
+_COLOURS = ("#333333", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_MARKERS = "osD^vPX<>*hp"
+_DASHES = ("--", "-", "-.", (0, (1, 1)), (0, (6, 1.5)))
+MOST_ARMS_DRAWN = len(_MARKERS)
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    figure: Figure
+    caption: str
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Draw and save within this, whatever the user's own matplotlib settings are."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A script that the font lacks shows as boxes; the tables still spell the name.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def arm_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Colour, marker and dashes all differ, so that no one of them has to be seen."""
+    return {
+        label: {
+            "color": _COLOURS[at % len(_COLOURS)],
+            "marker": _MARKERS[at],
+            "linestyle": _DASHES[at % len(_DASHES)],
+        }
+        for at, label in enumerate(labels)
+    }
+
+
+def panel_grid(
+    rows: int, columns: int, *, height: float = 1.9, share_x: Any = False, share_y: Any = False
+) -> tuple[Figure, list[Axes]]:
+    width = PAGE_WIDTH if columns > 1 else 0.7 * PAGE_WIDTH
+    figure = Figure(figsize=(width, rows * height + 0.4), layout="constrained")
+    panels = list(figure.subplots(rows, columns, sharex=share_x, sharey=share_y, squeeze=False).flat)
+    for panel in panels:
+        panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+        panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    return figure, panels
+
+
+def small_multiples(
+    titles: Sequence[str],
+    x_title: str,
+    y_title: str,
+    *,
+    height: float = 1.9,
+    share_x: bool = False,
+    share_y: bool = False,
+) -> tuple[Figure, list[Axes]]:
+    """A titled panel each, up to three abreast."""
+    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+    rows = math.ceil(len(titles) / columns)
+    figure, panels = panel_grid(rows, columns, height=height, share_x=share_x, share_y=share_y)
+    for spare in panels[len(titles) :]:
+        spare.remove()
+    for at, (panel, title) in enumerate(zip(panels, titles, strict=False)):
+        panel.set_title(one_line(title, 100 // columns))
+        if at % columns == 0:
+            panel.set_ylabel(y_title)
+        if at + columns >= len(titles):
+            panel.set_xlabel(x_title)
+            panel.tick_params(labelbottom=True)
+    return figure, panels[: len(titles)]
+
+
+def add_legend(figure: Figure, styles: dict[str, dict[str, Any]], *, lines: bool = True) -> None:
+    labels = [one_line(label, 40) for label in styles]
+    handles = [
+        Line2D([], [], **(style if lines else style | {"linestyle": "none"})) for style in styles.values()
+    ]
+    width, height = figure.get_size_inches()
+    columns = max(1, min(len(labels), int(width / (0.07 * max(map(len, labels)) + 0.6))))
+    figure.set_size_inches(width, height + 0.18 * math.ceil(len(labels) / columns))
+    legend = figure.legend(
+        handles,
+        ["-"] * len(labels),
+        loc="outside upper center",
+        ncols=columns,
+        handlelength=2.8 if lines else 1,
+    )
+    # Set afterwards, because some versions of matplotlib drop a label that begins with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+
+
+def rendered(figure: Figure) -> tuple[bytes, bytes]:
+    """The figure as PNG and as PDF. Neither holds a date, so the same study gives the same bytes."""
+    png, pdf = io.BytesIO(), io.BytesIO()
+    # Laying out costs more than drawing, so it is done once for both.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)
+    figure.savefig(png, format="png", dpi=PNG_DPI)
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return png.getvalue(), pdf.getvalue()

@@ -1,0 +1,86 @@
+"""A row a run, and results.csv."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedley.report.outcomes import Outcome, Study, read_studies
+from fedley.report.wording import SCORES, flattened, one_line, setting_value
+
+# Named, not recognised by type, because a diverged run has null in their place.
+_NOT_SCALAR = {
+    "per_class",
+    "per_client",
+    "task_scores",
+    "round_seconds",
+    "data_notes",
+    "assumes",
+    "protocol",
+    "versions",
+}
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def study_rows(folder: str | Path) -> list[dict[str, Any]]:
+    """A row for each run, all with the same keys; what a run lacks is None."""
+    return rows_of(read_studies(Path(folder)))
+
+
+def rows_of(studies: Sequence[Study]) -> list[dict[str, Any]]:
+    rows = [_row(study, outcome) for study in studies for outcome in study.outcomes]
+    leading = [
+        *(["study"] if any(study.name for study in studies) else []),
+        "method",
+        "seed",
+        *(key for study in studies for key in study.index.varied),
+        *(key for study in studies for tuned in study.index.tuned for key in tuned.chosen),
+        "status",
+        *(score.key for score in SCORES),
+    ]
+    trailing = ["reason", "folder"]
+    others = [key for row in rows for key in row if key not in trailing]
+    columns = list(dict.fromkeys([*leading, *others, *trailing]))
+    return [{column: row.get(column) for column in columns} for row in rows]
+
+
+def results_csv(rows: Sequence[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, rows[0] if rows else ("method", "seed", "status")))
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def _row(study: Study, outcome: Outcome) -> dict[str, Any]:
+    entry, summary = outcome.entry, outcome.summary
+    row = {
+        "recipe" if key == "method" else key: value
+        for key, value in summary.items()
+        if key != "format" and key not in _NOT_SCALAR and not isinstance(value, list | dict)
+    }
+    row |= flattened(summary.get("protocol") or {}, "protocol.")
+    for tuned in study.index.tuned:
+        if (tuned.arm, tuned.point) == (entry.arm, entry.point):
+            row |= tuned.chosen
+    return {
+        **row,
+        **entry.point,
+        **({"study": study.name} if study.name else {}),
+        "method": entry.arm,
+        "seed": entry.seed,
+        "status": outcome.status,
+        "reason": outcome.reason,
+        "folder": study.folder_of(outcome),
+    }
+
+
+def _cell(value: Any) -> Any:
+    """The value, such that no spreadsheet runs it as a formula."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = one_line(setting_value(value))
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,176 @@
+"""A study's report: results.csv, report.html, figures/ and tables/."""
+
+import base64
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from markupsafe import Markup
+
+from fedley.core.files import write_file
+from fedley.core.text import counted
+from fedley.records.run import REPORT
+from fedley.records.study import RESULTS
+from fedley.report import answer, grid_plots, setting_plots, study_tables
+from fedley.report.comparison import Comparison
+from fedley.report.outcomes import Claims, read_claims, read_studies
+from fedley.report.page import (
+    Block,
+    Bullets,
+    Figure,
+    Folded,
+    Paragraph,
+    Section,
+    exported_files,
+    unwritable,
+    write_page,
+)
+from fedley.report.plotting import PAGE_WIDTH, Plot, house_style, rendered
+from fedley.report.results import results_csv, rows_of
+from fedley.report.svg_charts import FULL_WIDTH
+from fedley.report.table import Table
+from fedley.report.table_files import latex, markdown
+from fedley.report.wording import listed, one_line
+
+_MOST_ROWS_UNFOLDED = 30
+
+_METHOD = [
+    "A seed fixes the stream, the initial weights and the cohorts for every method alike, so differences are "
+    "paired by seed. Intervals are Student t intervals over the seeds; one seed gives none.",
+    "The seeds “tell” the leader from a rival when the paired interval lies above zero. Since the leader is "
+    "picked among k methods, that interval has level 1 − 0.05 / (k − 1). Each setting is judged alone, so of "
+    "many settings a few may look clear by chance.",
+    "Intervals speak of other seeds on the same data and test set, not of other data.",
+]
+
+
+def write_study_report(folder: str | Path) -> Path:
+    """Report on a study, or on a folder of studies and claims, and return the page."""
+    folder = Path(folder)
+    studies, claims = read_studies(folder), read_claims(folder)
+    comparisons = [Comparison(study) for study in studies]
+    files: dict[str, str | bytes] = {RESULTS: results_csv(rows_of(studies))}
+
+    sections = [Section("", _claims(claims, _Exports(files, "")))] if claims else []
+    if len(comparisons) > 1:
+        headlines = Bullets([f"{one.study.name}: {answer.headline(one)}" for one in comparisons])
+        sections.append(Section("The studies in brief", [headlines]))
+    with house_style():
+        for comparison, prefix in zip(comparisons, _prefixes([study.name for study in studies]), strict=True):
+            sections += _study(
+                comparison, _Exports(files, prefix), titled=bool(comparison.study.name or claims)
+            )
+    sections.append(
+        Section("How to read this", [Bullets([*_score_meanings(comparisons), *_METHOD])] if studies else [])
+    )
+
+    try:
+        # What the last report exported and this one does not would otherwise pass for current.
+        for stale in exported_files(folder / REPORT) - files.keys():
+            (folder / stale).unlink(missing_ok=True)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            write_file(folder / name, content)
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    return write_page(folder / REPORT, _title(comparisons, claims), _subtitle(comparisons), sections)
+
+
+class _Exports:
+    """Turns tables and plots into blocks of the page, and collects the files that hold them too."""
+
+    def __init__(self, files: dict[str, str | bytes], prefix: str) -> None:
+        self.files = files
+        self.prefix = prefix
+
+    def table(self, table: Table) -> list[Block]:
+        if not table.rows:
+            return []
+        if table.name:
+            table = replace(table, name=self.prefix + table.name)
+            self.files[f"tables/{table.name}.md"] = markdown(table)
+            self.files[f"tables/{table.name}.tex"] = latex(table)
+        if len(table.rows) > _MOST_ROWS_UNFOLDED:
+            return [Folded(f"The full table ({len(table.rows):,} rows)", [table])]
+        return [table]
+
+    def plots(self, plots: Iterable[Plot]) -> list[Block]:
+        blocks: list[Block] = []
+        for plot in plots:
+            name = self.prefix + plot.name
+            png, pdf = rendered(plot.figure)
+            self.files |= {f"figures/{name}.png": png, f"figures/{name}.pdf": pdf}
+            width = round(plot.figure.get_figwidth() / PAGE_WIDTH * FULL_WIDTH)
+            image = Markup('<img width="{}" alt="{}" src="data:image/png;base64,{}">').format(
+                width, one_line(plot.caption), base64.b64encode(png).decode()
+            )
+            blocks.append(Figure(image, plot.caption, name))
+        return blocks
+
+
+def _claims(claims: Claims, exports: _Exports) -> list[Block]:
+    blocks = [
+        Paragraph(answer.claims_headline(claims), "lead"),
+        *exports.table(study_tables.claims_table(claims)),
+    ]
+    if claims.departures:
+        blocks += [Paragraph("Where this departs from the paper:"), Bullets(claims.departures)]
+    return blocks
+
+
+def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[Section]:
+    table, plots = exports.table, exports.plots
+    opening: list[Block] = [Paragraph(answer.extent(comparison), "subtitle")] if comparison.study.name else []
+    opening.append(Paragraph(answer.headline(comparison), "lead"))
+    opening += [Bullets(findings)] if (findings := answer.findings(comparison)) else []
+    opening += [Paragraph(caution, "notice") for caution in answer.cautions(comparison)]
+    if len(comparison.settings) > answer.MOST_SENTENCES:
+        opening += table(study_tables.leaders_table(comparison))
+    parts = {
+        "Scores": table(study_tables.overview_table(comparison))
+        + table(study_tables.scores_table(comparison)),
+        "Runs without a score": table(study_tables.problems_table(comparison.study)),
+        f"Differences from {comparison.index.baseline}": plots(setting_plots.differences(comparison))
+        + table(study_tables.differences_table(comparison)),
+        "Across settings": plots(grid_plots.sweep(comparison))
+        + plots(grid_plots.heat_maps(comparison))
+        + plots(grid_plots.ranking(comparison))
+        + table(study_tables.ranks_table(comparison)),
+        "The worst clients": plots(setting_plots.worst_clients(comparison)),
+        "Learning": plots(setting_plots.curves(comparison)),
+        "Costs": plots(setting_plots.costs(comparison)) + table(study_tables.costs_table(comparison)),
+        "What each method assumes": table(study_tables.assumptions_table(comparison)),
+        "Tuning": table(study_tables.tuning_table(comparison)),
+        "Settings": table(study_tables.settings_table(comparison)),
+    }
+    title = (comparison.study.name or "The study") if titled else ""
+    return [Section(title, opening), *(Section(name, blocks, 2 + titled) for name, blocks in parts.items())]
+
+
+def _prefixes(names: Sequence[str]) -> list[str]:
+    """For each study, a start for its files' names that is safe in a path and in LaTeX, and is its alone."""
+    slugs = [re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60] for name in names]
+    return [
+        "" if not name else f"{slug}-" if slug and slugs.count(slug) == 1 else f"{slug or 'study'}_{number}-"
+        for number, (name, slug) in enumerate(zip(names, slugs, strict=True), 1)
+    ]
+
+
+def _score_meanings(comparisons: Sequence[Comparison]) -> list[str]:
+    scores = dict.fromkeys(score for comparison in comparisons for score in comparison.scores)
+    return [" ".join(f"{score.title}: {score.meaning}." for score in scores)]
+
+
+def _title(comparisons: Sequence[Comparison], claims: Claims | None) -> str:
+    data = list(dict.fromkeys(str(summary.get("data")) for one in comparisons for summary in one.summaries))
+    return ("A paper’s claims, tested" if claims else "Federated methods compared") + (
+        f" on {listed(data)}" if data else ""
+    )
+
+
+def _subtitle(comparisons: Sequence[Comparison]) -> str:
+    if len(comparisons) == 1 and not comparisons[0].study.name:
+        return answer.extent(comparisons[0])
+    runs = sum(len(comparison.study.outcomes) for comparison in comparisons)
+    return f"{counted(len(comparisons), 'study', 'studies')}, {counted(runs, 'run')}"

@@ -1,0 +1,394 @@
+"""A study's tables. One that would say nothing has no rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fedley.core.text import counted, format_bytes, format_seconds
+from fedley.report.comparison import Arm, Comparison, Setting
+from fedley.report.outcomes import Claims, Study
+from fedley.report.statistics import Estimate, estimate
+from fedley.report.table import Strong, Table
+from fedley.report.wording import (
+    ACCURACY,
+    NO_VALUE,
+    Score,
+    assumption_name,
+    decimals,
+    flattened,
+    listed,
+    percent,
+    points,
+    setting_name,
+    setting_value,
+    settings_text,
+)
+
+_CONTENDER = "†"
+_MOST_OVERVIEW_COLUMNS = 8
+# These change no result, or are shown elsewhere.
+_UNSHOWN_SETTINGS = {"format", "method", "seed", "workers", "engine"}
+
+
+def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:
+    """Every score of every arm. The `brief` form has the paired difference in place of the interval."""
+    main, *others = comparison.scores
+    baseline = comparison.index.baseline
+    extra: list[str] = []
+    if brief and len(comparison.index.arms) > 1:
+        extra = [f"Gain on {baseline}"]
+    elif not brief and comparison.seed_count > 1:
+        extra = ["95% interval"]
+    uneven = any(
+        len(arm.finished) != comparison.seed_count for one in comparison.settings for arm in one.arms
+    )
+
+    def cells(setting: Setting, arm: Arm) -> list[str]:
+        seeds = [f"{len(arm.finished)} of {len(arm.outcomes)}"] if uneven else []
+        first, *rest = (_score_cell(setting, arm, score) for score in comparison.scores)
+        if brief:
+            return [*seeds, first, *rest, *(_difference_cell(setting, arm, main) for _ in extra)]
+        return [*seeds, first, *(_interval(arm.estimate(main.key)) or NO_VALUE for _ in extra), *rest]
+
+    titles = [_title(score) for score in others]
+    header = [_title(main), *titles, *extra] if brief else [_title(main), *extra, *titles]
+    caption = _scores_caption(comparison, "Final scores")
+    if brief and extra and comparison.seed_count > 1:
+        caption += f" Gains in {main.name} are paired by seed, with their 95% interval."
+    return _by_arm(comparison, ["Seeds"] * uneven + header, cells, caption, "scores")
+
+
+def overview_table(comparison: Comparison) -> Table:
+    """The main score as methods × settings, the shape that papers print."""
+    settings, labels = comparison.scored_settings, comparison.index.arms
+    if not 1 < min(len(settings), len(labels)) <= _MOST_OVERVIEW_COLUMNS:
+        return Table((), ())
+    grid = [
+        [
+            _score_cell(setting, arm, setting.score) if (arm := setting.arm(label)) else NO_VALUE
+            for label in labels
+        ]
+        for setting in settings
+    ]
+    caption = _scores_caption(comparison, f"Final {_ranked_by(settings)}")
+    if len(settings) <= 5 or len(labels) > _MOST_OVERVIEW_COLUMNS:
+        header = ["Method", *(setting.label for setting in settings)]
+        rows = [[label, *column] for label, column in zip(labels, zip(*grid, strict=True), strict=True)]
+        return Table(header, rows, caption, range(1, len(header)), name="overview")
+    lead = _setting_header(comparison)
+    rows = [[*_setting_cells(comparison, setting), *row] for setting, row in zip(settings, grid, strict=True)]
+    return Table([*lead, *labels], rows, caption, range(len(lead), len(lead) + len(labels)), name="overview")
+
+
+def leaders_table(comparison: Comparison) -> Table:
+    """The answer, for a study with too many settings for sentences."""
+    lead = _setting_header(comparison)
+    rows = []
+    for setting in comparison.settings:
+        if setting.leaders:
+            first, second = setting.ranked[:2]
+            margin = first.less(second, setting.score.key)
+            rivals = [arm.label for arm in setting.contenders if arm.label not in setting.leaders]
+            cells = [
+                listed(setting.leaders),
+                _spread(first.estimate(setting.score.key)),
+                points(margin.mean if margin else None, signed=True),
+                "any other"
+                if len(rivals) == len(setting.ranked) - 1 > 1
+                else listed(rivals, 3, "or") or NO_VALUE,
+            ]
+            rows.append([*_setting_cells(comparison, setting), *cells])
+    header = [*lead, "Leader", "Score (%)", "Over the next", "The seeds cannot tell it from"]
+    caption = (
+        f"The leader in {_ranked_by(comparison.contested)}, and its lead over the next method in points."
+    )
+    return Table(header, rows, caption, (len(lead) + 1, len(lead) + 2), name="leaders")
+
+
+def differences_table(comparison: Comparison) -> Table:
+    def cells(setting: Setting, arm: Arm) -> list[str]:
+        paired = arm.less(setting.baseline, setting.score.key) if setting.baseline else None
+        if paired is None or arm is setting.baseline:
+            return []
+        return [str(paired.count), *(_difference_cell(setting, arm, score) for score in comparison.scores)]
+
+    caption = f"Each method minus {comparison.index.baseline}, in points, paired by seed"
+    if comparison.seed_count > 1:
+        caption += ", with 95% intervals that are not widened for the number of comparisons"
+    header = ["Seeds", *(_title(score, unit="") for score in comparison.scores)]
+    return _by_arm(comparison, header, cells, f"{caption}.", "differences")
+
+
+def ranks_table(comparison: Comparison) -> Table:
+    contested = comparison.contested
+    # Arms that never meet on equal terms must not be put in one order.
+    if len(contested) < 2 or len({setting.terms for setting in contested}) > 1:
+        return Table((), ())
+    rows = [
+        [
+            label,
+            decimals(sum(ranks) / len(ranks)),
+            str(min(ranks)),
+            str(max(ranks)),
+            f"{ranks.count(1)} of {len(ranks)}",
+            str(sum(setting.leaders == [label] and not setting.contenders for setting in contested)),
+        ]
+        for label, ranks in comparison.ranks_by_arm.items()
+    ]
+    header = ["Method", "Mean rank", "Best", "Worst", "First in", "Clearly first in"]
+    caption = (
+        "Ranks over the settings. “Clearly” counts those where the seeds tell it from every other method."
+    )
+    return Table(header, rows, caption, range(1, 6), name="ranks")
+
+
+def costs_table(comparison: Comparison) -> Table:
+    costs: list[tuple[str, str, Callable[[float], str]]] = [
+        ("Upload", "bytes_up", format_bytes),
+        ("Download", "bytes_down", format_bytes),
+        ("Training time", "train_seconds", format_seconds),
+    ]
+    if any(summary.get("synthetic_samples") for summary in comparison.summaries):
+        costs.insert(2, ("Synthetic samples", "synthetic_samples", "{:,.0f}".format))
+
+    def cells(setting: Setting, arm: Arm) -> list[str]:
+        if not arm.finished:
+            return []
+        target = _target(comparison, setting)
+        spent = (spell(mean.mean) if (mean := arm.estimate(key)) else NO_VALUE for _, key, spell in costs)
+        return [percent(target), NO_VALUE if target is None else _rounds_to_reach(arm, target), *spent]
+
+    caption = (
+        "Means over the seeds. A run reaches the target in the first evaluated round with that accuracy."
+    )
+    if comparison.index.target is None:
+        caption += " The target is 95% of the baseline’s mean final accuracy, rounded down."
+    header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
+    return _by_arm(comparison, header, cells, caption, "costs")
+
+
+def assumptions_table(comparison: Comparison) -> Table:
+    assumed: dict[str, dict[tuple[str, str], None]] = {}
+    for outcome in comparison.study.outcomes:
+        if outcome.summary:
+            assumed.setdefault(outcome.entry.arm, {}).update(
+                dict.fromkeys((outcome.summary.get("assumes") or {}).items())
+            )
+    rows: list[list[str]] = []
+    breaks = []
+    for label in filter(assumed.__contains__, comparison.index.arms):
+        breaks.append(len(rows))
+        needs = [[assumption_name(key), text] for key, text in assumed[label]] or [["Nothing more", ""]]
+        rows += [["" if place else label, *need] for place, need in enumerate(needs)]
+    caption = "What each method needs beyond FedAvg, as its parts declare it."
+    return Table(["Method", "Assumes", "In what way"], rows, caption, breaks=breaks[1:], name="assumptions")
+
+
+def tuning_table(comparison: Comparison) -> Table:
+    rows = [
+        [
+            *(setting_value(tuned.point.get(key)) for key in comparison.varied),
+            tuned.arm,
+            settings_text(tuned.chosen),
+            "; ".join(
+                f"{settings_text(trial['settings'])}: {percent(trial['score'])}" for trial in tuned.trials
+            ),
+        ]
+        for tuned in comparison.index.tuned
+    ]
+    header = [*map(setting_name, comparison.varied), "Method", "Chosen", "Validation scores"]
+    caption = f"What tuning chose, on validation data. {NO_VALUE} marks a trial that diverged or failed."
+    return Table(header, rows, caption, name="tuning")
+
+
+def settings_table(comparison: Comparison) -> Table:
+    """The settings that all runs share, then each arm's own."""
+    tuned = {key for choice in comparison.index.tuned for key in choice.chosen}
+    unshown = _UNSHOWN_SETTINGS | tuned | set(comparison.varied)
+    steady: dict[str, dict[str, Any]] = {}
+    recipes = {}
+    for outcome in comparison.study.outcomes:
+        if outcome.run:
+            config = {
+                key: value for key, value in flattened(outcome.run.config).items() if key not in unshown
+            }
+            steady[outcome.entry.arm] = _agreed([steady.get(outcome.entry.arm, config), config])
+            recipes[outcome.entry.arm] = outcome.summary.get("method", outcome.entry.arm)
+    if not steady:
+        return Table((), ())
+    shared = _agreed(list(steady.values()))
+    rows = [("All runs", settings_text(shared))]
+    rows += [
+        (f"Varied: {setting_name(key)}", ", ".join(map(setting_value, values)))
+        for key, values in comparison.index.varied.items()
+    ]
+    for label, config in steady.items():
+        own = {} if recipes[label] == label else {"method": recipes[label]}
+        if own := own | {key: value for key, value in config.items() if key not in shared}:
+            rows.append((label, settings_text(own)))
+    data = {
+        f"{one.get('data')}: {one['train_samples']:,} training and {one['test_samples']:,} test samples, "
+        f"digest {one.get('data_digest')}": None
+        for one in comparison.summaries
+    }
+    return Table((), [*rows, *(("Data", line) for line in data)])
+
+
+def problems_table(study: Study) -> Table:
+    """The runs that diverged or failed."""
+    rows = [
+        [
+            ", ".join(
+                filter(
+                    None,
+                    [outcome.entry.arm, settings_text(outcome.entry.point), f"seed {outcome.entry.seed}"],
+                )
+            ),
+            outcome.status,
+            f"{outcome.reason or 'No reason was recorded.'} ({study.folder_of(outcome)})",
+        ]
+        for outcome in study.outcomes
+        if outcome.status in ("diverged", "failed")
+    ]
+    return Table(["Run", "Status", "Why"], rows)
+
+
+def claims_table(claims: Claims, *, brief: bool = False) -> Table:
+    rows = []
+    for claim in claims.claims:
+        measured = _significant(claim.measured)
+        if claim.interval:
+            measured += f" ({_significant(claim.interval[0])}, {_significant(claim.interval[1])})"
+        rule = [] if brief else [" ".join(filter(None, [claim.rule, claim.note]))]
+        rows.append([claim.claim, claim.published, measured, Strong(claim.verdict), *rule])
+    header = ["Claim", "Published", "Measured (interval)", "Verdict", *([] if brief else ["Rule"])]
+    caption = (
+        ""
+        if brief
+        else f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
+    )
+    return Table(
+        header, rows, caption, numeric=() if brief else (2,), breaks=range(1, len(rows)), name="claims"
+    )
+
+
+def _by_arm(
+    comparison: Comparison,
+    header: Sequence[str],
+    cells: Callable[[Setting, Arm], list[str]],
+    caption: str,
+    name: str,
+) -> Table:
+    """A row for each arm that has `cells`, in a group for each setting."""
+    lead = [*_setting_header(comparison), "Method"]
+    rows: list[list[str]] = []
+    breaks = []
+    for setting in comparison.settings:
+        group = [[arm.label, *values] for arm in setting.arms if (values := cells(setting, arm))]
+        if rows and group:
+            breaks.append(len(rows))
+        names = _setting_cells(comparison, setting)
+        rows += [[*([""] * len(names) if place else names), *row] for place, row in enumerate(group)]
+    return Table([*lead, *header], rows, caption, range(len(lead), len(lead) + len(header)), breaks, name)
+
+
+def _setting_header(comparison: Comparison) -> list[str]:
+    return [*map(setting_name, comparison.varied), *["Terms"] * comparison.has_terms]
+
+
+def _setting_cells(comparison: Comparison, setting: Setting) -> list[str]:
+    values = [setting_value(setting.point.get(key)) for key in comparison.varied]
+    return [*values, *[setting.terms] * comparison.has_terms]
+
+
+def _ranked_by(settings: Sequence[Setting]) -> str:
+    return " or ".join(dict.fromkeys(setting.score.name for setting in settings))
+
+
+def _title(score: Score, unit: str = " (%)") -> str:
+    return score.title + unit + (" ↓" if score.lower_is_better else "")
+
+
+def _scores_caption(comparison: Comparison, subject: str) -> str:
+    if comparison.seed_count == 1:
+        caption = f"{subject} (%) from one seed, so with no spread or interval."
+    else:
+        caption = f"{subject} (%): mean ± standard deviation over {counted(comparison.seed_count, 'seed')}."
+    if comparison.contested:
+        caption += " Bold: the leader."
+    if comparison.seed_count > 1 and any(setting.contenders for setting in comparison.settings):
+        caption += f" {_CONTENDER}: the seeds cannot tell it from the leader."
+    return caption
+
+
+def _score_cell(setting: Setting, arm: Arm, score: Score) -> str:
+    text = _spread(arm.estimate(score.key))
+    if score is not setting.score:
+        return text
+    if not arm.finished:
+        return "/".join(dict.fromkeys(outcome.status for outcome in arm.outcomes))
+    if arm.label in setting.leaders:
+        return Strong(text)
+    is_contender = len(arm.outcomes) > 1 and any(arm is contender for contender in setting.contenders)
+    return _CONTENDER + text if is_contender else text
+
+
+def _difference_cell(setting: Setting, arm: Arm, score: Score) -> str:
+    if arm is setting.baseline:
+        return ""
+    difference = arm.less(setting.baseline, score.key) if setting.baseline else None
+    if difference is None:
+        return NO_VALUE
+    return f"{points(difference.mean, signed=True)} {_interval(difference, signed=True)}".strip()
+
+
+def _spread(value: Estimate | None) -> str:
+    if value is None:
+        return NO_VALUE
+    return points(value.mean) if value.sd is None else f"{points(value.mean)} ± {points(value.sd)}"
+
+
+def _interval(value: Estimate | None, *, signed: bool = False) -> str:
+    if value is None or value.interval is None:
+        return ""
+    return f"({', '.join(points(end, signed=signed) for end in value.interval)})"
+
+
+def _significant(value: float | None) -> str:
+    """Claims come in any unit, so their numbers are shown as they are stored."""
+    if value is None:
+        return NO_VALUE
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}").replace("-", "−")
+
+
+def _target(comparison: Comparison, setting: Setting) -> float | None:
+    if comparison.index.target is not None:
+        return comparison.index.target
+    # Where the baseline has no score, the first arm that has one stands in.
+    finals = (arm.estimate(ACCURACY.key) for arm in filter(None, [setting.baseline, *setting.arms]))
+    final = next(filter(None, finals), None)
+    return math.floor(round(95 * final.mean, 6)) / 100 if final else None
+
+
+def _rounds_to_reach(arm: Arm, target: float) -> str:
+    firsts = [
+        next(
+            (record["round"] for record in outcome.run.rounds if (record.get("accuracy") or 0) >= target),
+            None,
+        )
+        for outcome in arm.finished
+        if outcome.run
+    ]
+    reached = estimate(firsts)
+    if reached is None:
+        return "never"
+    rounds = decimals(reached.mean)
+    return rounds if reached.count == len(firsts) else f"{rounds} ({reached.count} of {len(firsts)} seeds)"
+
+
+def _agreed(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in configs[0].items()
+        if all(key in one and one[key] == value for one in configs)
+    }

@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+from report.folders import PROTOCOL, make_study, stream_document
+
+from fedley.records.study import StudyRun
+from fedley.report import answer
+from fedley.report.comparison import Arm, Comparison, Setting
+from fedley.report.outcomes import Outcome, read_studies
+from fedley.report.wording import ACCURACY
+
+BASE = [0.5, 0.6, 0.7]
+DIVERGED = {"status": "diverged", "reason": "Blew up."}
+
+
+def compared(folder, *points):
+    return Comparison(read_studies(make_study(folder, *points))[0])
+
+
+@pytest.mark.parametrize(
+    ("arms", "expected"),
+    [
+        # The seeds differ far more than the arms, so only pairing shows this lead.
+        (
+            {"a": BASE, "b": [0.54, 0.65, 0.76]},
+            "b leads with 65.0% accuracy, 5.0 points ahead of a. 3 seeds are enough to tell it from a.",
+        ),
+        ({"a": BASE, "b": [0.6, 0.55, 0.8]}, "5.0 points ahead of a. 3 seeds cannot tell it from a."),
+        ({"a": [0.1], "b": [0.9]}, "80.0 points ahead of a. One seed cannot tell a lead from chance."),
+        # t = 5 / (1 / √3) = 8.66, above the 6.21 that three arms need.
+        ({"a": BASE, "b": [0.54, 0.65, 0.76], "c": [0.1, 0.2, 0.3]}, "to tell it from every other method."),
+        # t = 5.20: above 4.30, which would do for two arms, but below 6.21.
+        (
+            {"a": BASE, "b": [0.52, 0.63, 0.74], "c": [0.1, 0.2, 0.3]},
+            "3 seeds cannot tell it from a, given that it was picked as the best of 3.",
+        ),
+        # One more test sample right on both seeds has no spread, yet proves nothing.
+        ({"a": [0.5, 0.75], "b": [0.5 + 1 / 360, 0.75 + 1 / 360]}, "2 seeds cannot tell it from a."),
+        ({"a": BASE, "b": BASE}, "a and b tie for first; a has 60.0% accuracy."),
+        ({"a": BASE}, "a reaches 60.0% accuracy, with no other method to rank it against."),
+        (
+            {"a": [0.5, "Died."], "b": ["Died.", 0.6]},
+            "but shares no seed with a. The seeds they share cannot",
+        ),
+        (
+            {"a": BASE, "b": [DIVERGED, "Died.", None]},
+            "b has no score (1 diverged, 1 failed, 1 not run yet).",
+        ),
+        (
+            {"a": [0.5, 0.6, 0.7], "b": [DIVERGED, 0.8, 0.9]},
+            "b has a score on only 2 of 3 seeds (1 diverged).",
+        ),
+        ({"a": ["Died."]}, "No run has a score."),
+    ],
+)
+def test_the_answer_for_one_setting(tmp_path, arms, expected):
+    assert expected in answer.headline(compared(tmp_path, ({}, arms)))
+
+
+def test_failing_on_the_hard_seed_wins_nothing(tmp_path):
+    comparison = compared(tmp_path, ({}, {"a": [0.2, 0.8, 0.9], "b": [DIVERGED, 0.7, 0.8]}))
+    assert comparison.settings[0].ranks == {"a": 1, "b": 2}
+    assert "Of 6 runs: 1 diverged." in answer.cautions(comparison)[0]
+
+
+def test_the_headline_counts_leads_and_the_findings_name_each_setting(tmp_path):
+    comparison = compared(
+        tmp_path,
+        ({"alpha": 0.1}, {"a": BASE, "b": [0.7, 0.8, 0.9]}),
+        ({"alpha": 1.0}, {"a": BASE, "b": [0.6, 0.55, 0.8]}),
+        ({"alpha": "iid"}, {"a": BASE, "b": [0.55, 0.5, 0.6]}),
+    )
+    assert answer.headline(comparison) == (
+        "b leads in 2 of 3 settings and a in 1. "
+        "The seeds tell the leader from all the rest in 1 of 3 settings."
+    )
+    starts = [finding.split(" leads")[0] for finding in answer.findings(comparison)]
+    assert starts == ["α = 0.1: b", "α = 1: b", "α = iid: a"]
+
+
+def test_a_continual_study_is_ranked_by_afa(tmp_path):
+    run = {"stream": stream_document(tasks=2)}
+    arms = {"a": [run | {"accuracy": 0.9, "afa": 0.4}], "b": [run | {"accuracy": 0.5, "afa": 0.6}]}
+    assert answer.headline(compared(tmp_path, ({}, arms))).startswith("b leads with 60.0% AFA")
+
+
+@pytest.mark.parametrize(
+    ("difference", "terms"),
+    [
+        ({"protocol": PROTOCOL | {"task_id": True}}, ["no task id", "with task id"]),
+        ({"protocol": PROTOCOL | {"scored_on": "validation"}}, ["scored on test", "scored on validation"]),
+        ({"data_digest": "e" * 64}, ["data dddddddd", "data eeeeeeee"]),
+    ],
+)
+def test_other_protocols_and_data_are_ranked_apart(tmp_path, difference, terms):
+    arms = {"a": [0.5], "b": [0.6], "c": [{"accuracy": 0.99} | difference]}
+    comparison = compared(tmp_path, ({}, arms))
+    assert [(one.terms, one.ranks) for one in comparison.settings] == [
+        (terms[0], {"b": 1, "a": 2}),
+        (terms[1], {"c": 1}),
+    ]
+    assert answer.headline(comparison).startswith(f"{terms[0]}: b leads with 60.0%")
+    assert "differ in protocol or data" in answer.cautions(comparison)[0]
+
+
+def test_varying_the_data_needs_no_caution(tmp_path):
+    other = {"data_digest": "e" * 64}
+    comparison = compared(tmp_path, ({"data": "one"}, {"a": [0.5]}), ({"data": "two"}, {"a": [other]}))
+    assert answer.cautions(comparison) == []
+
+
+@pytest.mark.parametrize("arm_count", [2, 6])
+def test_equal_arms_rarely_give_a_clear_leader(arm_count):
+    def arm(label, scores):
+        entries = (StudyRun(arm=label, seed=seed, point={}, folder="") for seed in range(len(scores)))
+        summaries = ({"accuracy": score} for score in scores)
+        return Arm(
+            label,
+            [Outcome(one, "finished", summary=two) for one, two in zip(entries, summaries, strict=True)],
+        )
+
+    studies = np.random.default_rng(0).normal(0.5, 0.02, (1000, arm_count, 3)).tolist()
+    settings = (
+        Setting({}, "", [arm(str(at), one) for at, one in enumerate(study)], None, ACCURACY)
+        for study in studies
+    )
+    # 5% of 1,000, and two standard errors.
+    assert sum(not setting.contenders for setting in settings) <= 64

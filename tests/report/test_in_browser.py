@@ -1,0 +1,68 @@
+"""The pages, as Chromium shows and prints them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from report.folders import AWKWARD, make_run, make_study, stream_document
+
+from fedley.report.run_report import write_run_report
+from fedley.report.study_report import write_study_report
+
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")]
+
+# The pages forbid scripts, so a page of our own frames and measures them.
+PROBE = """<iframe src="report.html" width="1000" height="800"></iframe><pre></pre><script>
+onload = () => {
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  const outside = text => {
+    const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
+    return Math.max(outer.left - inner.left, inner.right - outer.right, inner.bottom - outer.bottom) > 1;
+  };
+  document.querySelector("pre").textContent = JSON.stringify({
+    figures: all("figure svg").length + all("figure img").filter(image => image.naturalWidth > 0).length,
+    clipped: all("svg text").filter(outside).length,
+    overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+    requests: frames[0].performance.getEntriesByType("resource").length,
+  });
+};</script>"""
+
+
+def chromium(tmp_path, *arguments):
+    offline = "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
+    flags = ["--headless", "--disable-gpu", "--no-first-run", *offline.split()]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    command = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+def assert_shows(page, figures):
+    probe = page.with_name("probe.html")
+    probe.write_text(PROBE)
+    shown = chromium(page.parent, "--allow-file-access-from-files", "--dump-dom", probe.as_uri())
+    measured = json.loads(re.search("<pre>(.*?)</pre>", shown)[1])
+    assert measured == {"figures": figures, "clipped": 0, "overflows": False, "requests": 0}
+
+
+@pytest.mark.parametrize(("clients", "classes", "tasks"), [(2, 2, 2), (3000, 1000, 50)])
+def test_a_run_s_page(tmp_path, clients, classes, tasks):
+    stream = stream_document(clients, classes, tasks)
+    stream["classes"][0] = AWKWARD
+    stream["sites"] = [f"General Hospital of {'W' * (site % 9)} {site}" for site in range(clients)]
+    assert_shows(write_run_report(make_run(tmp_path, stream=stream, data="/a/long/path" * 20)), figures=7)
+
+
+def test_a_study_s_page_shows_and_prints(tmp_path):
+    run = {"stream": stream_document(tasks=2)}
+    arms = {"fedavg": (0.5, 0.6), AWKWARD: (0.6, 0.65), "x" * 200: (0.3, 0.4)}
+    results = {arm: [run | {"accuracy": score} for score in scores] for arm, scores in arms.items()}
+    points = [({"alpha": alpha, "rho": rho}, results) for alpha in (0.1, "iid") for rho in (0.0, 1.0)]
+    page = write_study_report(make_study(tmp_path, *points))
+    assert_shows(page, figures=5)
+    chromium(tmp_path, f"--print-to-pdf={tmp_path / 'printed.pdf'}", page.as_uri())
+    assert (tmp_path / "printed.pdf").read_bytes().count(b"/Subtype /Image") >= 5
