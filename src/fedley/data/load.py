@@ -58,8 +58,9 @@ def _from_files(source: Source, settings: DataSettings) -> Dataset:
 
 
 def _from_memory(given: object, settings: DataSettings) -> Dataset:
-    parts = list(given) if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
-    if all(map(is_table, parts)) and (len(parts) == 1 or np.shape(parts[-1])[1] > 1):
+    parts: list[Any] = list(given) if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
+    # A second table of one column is the labels, not the test split.
+    if all(map(is_table, parts)) and (len(parts) == 1 or parts[1].shape[1] > 1):
         from fedley.data.tables.dataset import dataset_from_frames
 
         return dataset_from_frames(parts, settings)

@@ -42,7 +42,7 @@ def as_named_arrays(given: object) -> dict[str, Any]:
 def samples_of(dataset: Any) -> Iterable[Any]:
     # Plain iteration would never end on a Dataset whose __getitem__ raises no IndexError.
     if hasattr(dataset, "__iter__"):
-        return iter(dataset)
+        return (sample for sample in dataset)
     if not hasattr(dataset, "__len__"):
         raise Refused(f"{type(dataset).__name__} has no length. Give it a __len__ method.")
     return (dataset[index] for index in range(len(dataset)))

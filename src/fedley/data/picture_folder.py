@@ -59,8 +59,8 @@ def _train_and_test(pictures: Sequence[Member]) -> tuple[list[Member], list[Memb
     }
     train_folder = next((top for top, split in splits.items() if split == "train"), None)
     if train_folder is None:
-        if {"train", "test"} == {split_named(top) for top in folders}:
-            return folders[next(iter(folders))], [], []
+        if {"train", "test"} <= set(map(split_named, folders)):
+            raise Refused("train/ and test/ hold pictures themselves. Put them in a folder for each class.")
         return list(pictures), [], []
 
     train = without_wrappers(folders[train_folder])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
@@ -111,7 +111,7 @@ def _noting_failure(failures: dict[int, str], index: int) -> Iterator[None]:
         yield
     except (Refused, MemoryError):
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         failures[index] = "not a picture"
     except Exception as error:  # each decoder has errors of its own
         failures[index] = getattr(error, "strerror", None) or str(error)
@@ -135,7 +135,7 @@ def _open(picture: Picture) -> Image.Image:
     if isinstance(content, Image.Image):
         return content.copy()  # decoding changes a picture in place
     if not isinstance(content, bytes):
-        raise Image.UnidentifiedImageError
+        raise UnidentifiedImageError
     Image.init()
     try:
         image = Image.open(io.BytesIO(content), formats=[name for name in _FORMATS if name in Image.OPEN])

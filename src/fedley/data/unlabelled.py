@@ -67,7 +67,7 @@ def _from_files(source: Source, encoding: dict[str, Any]) -> Unlabelled:
 def _from_memory(given: Any, encoding: dict[str, Any]) -> Unlabelled:
     if isinstance(given, Mapping):
         arrays = {str(key).lower(): given[key] for key in given}
-        key = next((key for key in ("x_test", "x", "x_train") if key in arrays), None)
+        key: str | None = next((key for key in ("x_test", "x", "x_train") if key in arrays), None)
         if key is None and len(arrays) != 1:
             raise Refused(
                 f"The arrays are called {some_of(arrays) or 'nothing'}. Name the inputs x or x_test."
@@ -107,8 +107,8 @@ def _from_array(samples: Any, what: str, encoding: dict[str, Any]) -> Unlabelled
             inputs = inputs.reshape(-1, *shape)
         else:
             raise Refused(
-                f"The run takes {describe_shape(shape)}, but {what} holds {describe_shape(inputs.shape[1:])}. "
-                "Give data like the run's, with samples along the first axis."
+                f"The run takes {describe_shape(shape)}, but {what} holds "
+                f"{describe_shape(inputs.shape[1:])}. Give data like the run's, one sample a row."
             )
     return Unlabelled(inputs, row_numbers(len(inputs)), tuple(notes))
 

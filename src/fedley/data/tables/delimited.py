@@ -81,7 +81,7 @@ def _rows(content: bytes, delimiter: str, name: str) -> Iterator[Row]:
     line = 1
     try:
         for number, cells in enumerate(reader):
-            yield number, line, cells
+            yield Row(number, line, cells)
             line = reader.line_num + 1
     except csv.Error:
         raise Refused(

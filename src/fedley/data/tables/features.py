@@ -24,6 +24,8 @@ Feature = dict[str, Any]
 Cells = NDArray[np.float32] | Words
 
 _FEW_VALUES = 20
+# The years 2000 to 2040, as spreadsheets count days.
+_SERIAL_DATES = (36_526, 51_501)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^index$)|[a-z](Id|ID)$")
 _NO_NAME = re.compile(r"unnamed column \d+|Unnamed: \d+|__index_level_\d+__")
 _COUNTER_NAME = re.compile(
@@ -70,8 +72,8 @@ def learn_features(
             seen = [found.texts[code] for code in np.unique(found.codes[rows][is_train])]
             if len(seen) > limits.MAX_CATEGORIES:
                 raise Refused(
-                    f"Column {column!r} has {len(seen):,} categories; the limit is {limits.MAX_CATEGORIES:,}. "
-                    "Group them, or name the column in --ignore-columns."
+                    f"Column {column!r} has {len(seen):,} categories; the limit is "
+                    f"{limits.MAX_CATEGORIES:,}. Group them, or name the column in --ignore-columns."
                 )
             feature["categories"] = sorted(seen, key=lambda text: natural_order(word_key(text)))
             cells.append(Words(found.codes[rows], found.texts, found.notes))
@@ -82,6 +84,8 @@ def learn_features(
                 continue
             if _counts_rows(found.values):
                 notes.append(f"{column!r} counts the rows. If it is an id, name it in --ignore-columns.")
+            if _SERIAL_DATES[0] <= known.min() < known.max() <= _SERIAL_DATES[1]:
+                notes.append(f"{column!r} may be a spreadsheet's dates. If so, name it in --ignore-columns.")
             feature["fill"] = float(np.median(known.astype(np.float64)))
             cells.append(values)
         features.append(feature)
@@ -181,6 +185,8 @@ def _understand(
     mostly_distinct = len(used) > sum(used.values()) / 2
     if not used:
         return "no values"
+    if np.count_nonzero(counts) == 1:
+        return "one value only"
     if is_id and (mostly_distinct or len(used) > _FEW_VALUES):
         return "ids"
     if sum(bool(_DATE_OR_TIME.fullmatch(text)) for text in said) > 0.8 * len(said):

@@ -1,8 +1,10 @@
 """Finding the table in a sheet or text file that people made: below titles, above totals."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,9 +13,6 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
 from fedley.data.tables.numbers import GAP_WORDS
 from fedley.data.tables.table import Table, column_names, name_key, tidy, unnamed
-
-#: A row's number among all rows, the line on which it starts, and its cells.
-Row = tuple[int, int, list[str]]
 
 HEAD_ROWS = 100
 _FOOT_ROWS = 20
@@ -24,8 +23,15 @@ _TOTAL = re.compile(
 )
 
 
+class Row(NamedTuple):
+    number: int
+    #: The line on which it starts. A cell can span lines.
+    line: int
+    cells: list[str]
+
+
 def filled_rows(rows: Iterator[Row]) -> Iterator[Row]:
-    return (row for row in rows if any(map(str.strip, row[2])))
+    return (row for row in rows if any(map(str.strip, row.cells)))
 
 
 def find_header(head: Sequence[Row], expected: Collection[str]) -> int:
@@ -57,67 +63,74 @@ def table_from_rows(
     if not head:
         raise Refused(f"{name} is empty. Export it again.")
     start = find_header(head, expected)
-    (header_number, header_line, header), body = head[start], head[start + 1 :]
-    skipped = [f"above the header on {unit} {header_line}"] if start else []
+    header, body = head[start], head[start + 1 :]
+    skipped = [f"above the header on {unit} {header.line}"] if start else []
     if _is_units_row(body):
-        skipped.append(f"{unit} {body.pop(0)[1]} (units)")
-    named_width = max(position for position, cell in enumerate(header) if cell.strip()) + 1
-    names = column_names(header[:named_width], name)
+        skipped.append(f"{unit} {body.pop(0).line} (units)")
+    width = max(position for position, cell in enumerate(header.cells) if cell.strip()) + 1
+    names = column_names(header.cells[:width], name)
+
+    def fitted(row: Row) -> list[str]:
+        if len(row.cells) == width:
+            return row.cells
+        if _filled(row.cells[width:]) or (len(row.cells) < width and not ragged):
+            raise Refused(
+                f"{unit.capitalize()} {row.line} of {name} has {counted(len(row.cells), 'cell')}, but the "
+                f"header on {unit} {header.line} names {width:,}. Give each column a name"
+                + ("." if ragged else ", each row its cells, and quotes to a cell that holds a separator.")
+            )
+        return (row.cells + [""] * width)[:width]
 
     chunks: list[list[pa.Array]] = [[] for _ in names]
     numbers: list[int] = []
     lines: list[int] = []
-    pending: list[Row] = []
-
-    def keep(batch: Sequence[Row]) -> None:
-        fitted = []
-        for number, line, cells in batch:
-            if cells == header:
-                skipped.append(f"{unit} {line} (the header again)")
-                continue
-            if len(cells) != named_width:
-                if _filled(cells[named_width:]) or (len(cells) < named_width and not ragged):
-                    raise Refused(
-                        f"{unit.capitalize()} {line} of {name} has {counted(len(cells), 'cell')}, but the header "
-                        f"on {unit} {header_line} names {named_width:,}. Give each column a name and each row "
-                        "its cells"
-                        + ("." if ragged else ", with quotes around any that holds the separator.")
-                    )
-                cells = (cells + [""] * named_width)[:named_width]
-            fitted.append(cells)
-            numbers.append(number - header_number)
-            lines.append(line)
-        for column, values in zip(chunks, zip(*fitted, strict=True), strict=False):
-            column.append(pa.array(values, pa.string()))
-
-    for row in chain(body, rows):
-        pending.append(row)
-        if len(pending) > _CELLS_AT_ONCE // named_width + HEAD_ROWS:
-            keep(pending[:-HEAD_ROWS])
-            del pending[:-HEAD_ROWS]
-    for _ in range(_FOOT_ROWS):
-        if not (reason := _footer_kind(pending, header)):
-            break
-        skipped.append(f"{unit} {pending.pop()[1]} ({reason})")
-    keep(pending)
+    data = _data_rows(
+        chain(body, rows), header, lambda row, why: skipped.append(f"{unit} {row.line} ({why})")
+    )
+    # Python's strings take many times the memory of Arrow's, so only a batch of them is held at once.
+    while batch := list(islice(data, _CELLS_AT_ONCE // width + HEAD_ROWS)):
+        for parts, cells in zip(chunks, zip(*map(fitted, batch), strict=True), strict=True):
+            parts.append(pa.array(cells, pa.string()))
+        numbers += (row.number - header.number for row in batch)
+        lines += (row.line for row in batch)
     if not numbers:
         raise Refused(f"{name} has no rows below its header. Export it again, with its data.")
 
-    columns = {name: pa.chunked_array(parts) for name, parts in zip(names, chunks, strict=True)}
+    columns = [pa.chunked_array(parts) for parts in chunks]
     positions = {
         column: position
         for position, column in enumerate(names)
-        if column != unnamed(position)
-        or pc.any(pc.not_equal(pc.utf8_trim_whitespace(columns[column]), "")).as_py()
+        if column != unnamed(position) or not _is_blank(columns[position])
     }
     table = Table(
         name=name,
-        columns={column: columns[column] for column in positions},
+        columns={column: columns[position] for column, position in positions.items()},
         numbers=numbers,
         place=lambda row: f"{unit} {lines[row]} of {name}",
         notes=(f"Skipped in {name}: {some_of(skipped)}.",) if skipped else (),
     )
     return table, positions
+
+
+def _data_rows(rows: Iterable[Row], header: Row, skip: Callable[[Row, str], None]) -> Iterator[Row]:
+    """The rows less the repeated headers of joined files, and less the totals and remarks at the end."""
+    last: deque[Row] = deque()
+    for row in rows:
+        if row.cells == header.cells:
+            skip(row, "the header again")
+        else:
+            last.append(row)
+        if len(last) > HEAD_ROWS:
+            yield last.popleft()
+    for _ in range(_FOOT_ROWS):
+        if not (reason := _footer_kind(list(last), header.cells)):
+            break
+        skip(last.pop(), reason)
+    yield from last
+
+
+def _is_blank(cells: pa.ChunkedArray) -> bool:
+    return bool(pc.all(pc.equal(pc.utf8_trim_whitespace(cells), "")).as_py())
 
 
 def _filled(cells: Sequence[str]) -> list[str]:
@@ -133,11 +146,13 @@ def _column(rows: Sequence[Row], position: int) -> list[str]:
 
 
 def _is_units_row(body: Sequence[Row]) -> bool:
-    """Whether the first row is only words that do not recur, some of them above numbers."""
-    if len(body) < 4 or len(_words(body[0][2])) < len(_filled(body[0][2])):
+    """Whether the first row is only dashes, or words that do not recur with some of them above numbers."""
+    if len(body) < 4 or len(_words(body[0].cells)) < len(_filled(body[0].cells)):
         return False
+    if not "".join(body[0].cells).strip(" -–—"):
+        return True
     above_numbers = False
-    for position, cell in enumerate(map(str.strip, body[0][2])):
+    for position, cell in enumerate(map(str.strip, body[0].cells)):
         if cell.lower() not in GAP_WORDS:
             below = _column(body[1:], position)
             if cell in below:
@@ -150,7 +165,7 @@ def _footer_kind(rows: Sequence[Row], header: Sequence[str]) -> str | None:
     """What the last row is, if it is no data."""
     if len(rows) < 3:
         return None
-    cells, width = rows[-1][2], len(_filled(header))
+    cells, width = rows[-1].cells, len(_filled(header))
     words = _words(cells)
     if len(words) != 1:
         return None

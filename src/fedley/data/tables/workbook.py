@@ -43,7 +43,8 @@ def read_workbook(
         raise
     except Exception as error:  # openpyxl passes on errors of many kinds from a damaged file
         raise Refused(
-            f"{name} is not a readable workbook ({error}). Save it again as .xlsx without a password, or as CSV."
+            f"{name} is not a readable workbook ({error}). "
+            "Save it again as .xlsx without a password, or as CSV."
         ) from None
     return replace(
         table,
@@ -59,7 +60,7 @@ def _sheet_with_data(name: str, sheets: dict[str, Any], expected: Collection[str
         head = list(islice(filled_rows(_rows(sheet, set())), HEAD_ROWS))
         if len(head) < 2:
             return False, -1, False
-        header = head[find_header(head, expected)][2]
+        header = head[find_header(head, expected)].cells
         return sheet.sheet_state == "visible", names_among(header, expected), sum(map(bool, header)) > 1
 
     scores = {title: likeness(sheet) for title, sheet in sheets.items()}
@@ -81,4 +82,4 @@ def _rows(sheet: Any, typed: set[int]) -> Iterator[Row]:
         for position, value in enumerate(values):
             if isinstance(value, str) and _TYPED_NUMBER.match(value):
                 typed.add(position)
-        yield number, number, ["" if value is None else str(value) for value in values]
+        yield Row(number, number, ["" if value is None else str(value) for value in values])

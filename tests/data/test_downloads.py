@@ -1,0 +1,131 @@
+"""Downloads, from a server on loopback."""
+
+import gzip
+import hashlib
+import json
+import os
+import struct
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from fedley.core.errors import Refused
+from fedley.data import named
+from fedley.data.official import IDX_FILES
+
+IMAGES = gzip.compress(struct.pack(">4I", 0x803, 4, 2, 2) + bytes(range(16)))
+LABELS = gzip.compress(struct.pack(">2I", 0x801, 4) + bytes([0, 9, 0, 9]))
+FIRST = f"/good/{IDX_FILES[0]}.gz"
+
+
+@pytest.fixture
+def mirror(server, monkeypatch):
+    contents = [IMAGES, LABELS] * 2
+    server.bodies = {f"/good/{name}.gz": [body] for name, body in zip(IDX_FILES, contents, strict=True)}
+    monkeypatch.setattr(named, "SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(named, "FASHION_MNIST_MIRRORS", (f"{server.url}/gone/", f"{server.url}/good/"))
+    monkeypatch.setattr(named, "FASHION_MNIST_MD5", [hashlib.md5(body).hexdigest() for body in contents])
+    return server
+
+
+def test_a_broken_download_is_redone_and_a_whole_one_is_kept(load, mirror, cache):
+    mirror.bodies[FIRST] = [IMAGES[:20], IMAGES]
+    data = load("fashion-mnist")
+    assert (data.classes, data.train.inputs[1].tolist()) == (
+        ("T-shirt/top", "Ankle boot"),
+        [[[4, 5], [6, 7]]],
+    )
+    assert mirror.requests.count(FIRST) == 2
+
+    mirror.requests.clear()
+    load("fashion-mnist")
+    assert not mirror.requests
+
+    next(cache.rglob(f"{IDX_FILES[0]}.gz")).write_bytes(b"damaged")
+    assert load("fashion-mnist").digest == data.digest
+    assert [path for path in mirror.requests if "good" in path] == [FIRST]
+
+
+def test_a_download_that_stays_broken_is_refused_and_not_kept(load, mirror, cache):
+    mirror.bodies[FIRST] = [b"<html>Sign in to the network</html>"]
+    with pytest.raises(Refused, match=r"checksum.*FEDLEY_DATA"):
+        load("fashion-mnist")
+    assert not list(cache.rglob("*ubyte*"))
+
+
+def test_a_download_needs_no_writable_cache(load, mirror, write, monkeypatch):
+    monkeypatch.setenv("FEDLEY_CACHE", str(write("", "a-file") / "cache"))
+    assert len(load("fashion-mnist").train) == 4
+
+
+def publish(server, repository, files):
+    commit, listed = "c" * 40, []
+    for name, body in files.items():
+        sha256 = hashlib.sha256(body).hexdigest()
+        entry = {
+            "rfilename": name,
+            "size": len(body),
+            "blobId": hashlib.sha1(b"blob %d\0%b" % (len(body), body)).hexdigest(),
+        }
+        if name.endswith(".parquet"):
+            entry["lfs"] = {"size": len(body), "sha256": sha256, "pointerSize": 130}
+        listed.append(entry)
+        path = f"/datasets/{repository}/resolve/{commit}/{name}"
+        server.bodies[path], server.headers[path] = [body], {"X-Repo-Commit": commit, "ETag": f'"{sha256}"'}
+    listing = {"id": repository, "sha": commit, "siblings": listed}
+    server.bodies[f"/api/datasets/{repository}"] = [json.dumps(listing).encode()]
+
+
+def test_hugging_face(server, tmp_path):
+    frame = pd.DataFrame({"size": [1.5, 2.5] * 5, "label": ["a", "b"] * 5})
+    body = frame.to_parquet()
+    names = [
+        "small/train-0.parquet",
+        "small/test-0.parquet",
+        "small/extra-0.parquet",
+        "large/train-0.parquet",
+    ]
+    publish(server, "ours/trees", dict.fromkeys(names, body))
+    publish(server, "ours/plain", {"README.md": b"", "rows.csv": frame.to_csv(index=False).encode()})
+    publish(server, "ours/script", {"script.py": b""})
+    (train,) = [path for path in server.bodies if path.endswith(names[0])]
+    server.bodies[train] = [body[::-1], body]
+
+    # The Hub's client fixes its address on import, so only a new process is sure to use this server.
+    code = """
+import sys
+from fedley.core.data_settings import DataSettings
+from fedley.data import load_dataset
+for name in sys.argv[1:]:
+    try:
+        data = load_dataset(DataSettings(data="hf:ours/" + name))
+        print(len(data.train), len(data.test))
+    except ValueError as error:
+        print(error)
+"""
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))
+    }
+    environment |= {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        "trees/small",
+        "trees/small",
+        "plain",
+        "trees",
+        "script",
+        "none",
+        "..",
+    ]
+    lines = subprocess.check_output(command, env=environment, text=True).splitlines()
+    assert lines[:3] == ["10 10", "10 10", "8 2"]
+    assert "several data sets: large, small" in lines[3]
+    assert "no Parquet, CSV or zip files" in lines[4]
+    assert "no data set ours/none" in lines[5]
+    assert "not a data set id" in lines[6]
+    assert server.requests.count(train) == 2
+    assert not any("extra" in path or "large" in path for path in server.requests)
