@@ -59,6 +59,7 @@ def test_the_answer_for_one_setting(tmp_path, arms, expected):
 def test_failing_on_the_hard_seed_wins_nothing(tmp_path):
     comparison = compared(tmp_path, ({}, {"a": [0.2, 0.8, 0.9], "b": [DIVERGED, 0.7, 0.8]}))
     assert comparison.settings[0].ranks == {"a": 1, "b": 2}
+    assert "10.0 points ahead of b where both have a score" in answer.headline(comparison)
     assert "Of 6 runs: 1 diverged." in answer.cautions(comparison)[0]
 
 
@@ -125,3 +126,9 @@ def test_equal_arms_rarely_give_a_clear_leader(arm_count):
     )
     # 5% of 1,000, and two standard errors.
     assert sum(not setting.contenders for setting in settings) <= 64
+
+
+def test_a_rare_clear_lead_among_many_settings_may_be_chance(tmp_path):
+    unclear = [({"clients": count}, {"a": BASE, "b": [0.6, 0.55, 0.8]}) for count in range(4)]
+    comparison = compared(tmp_path, *unclear, ({"clients": 9}, {"a": BASE, "b": [0.7, 0.8, 0.9]}))
+    assert "in 1 of 5 settings. Chance alone can do that" in answer.headline(comparison)

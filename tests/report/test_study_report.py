@@ -9,7 +9,7 @@ from fedley.core.files import write_json
 from fedley.report import grid_plots, setting_plots
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_studies
-from fedley.report.plotting import house_style
+from fedley.report.plotting import house_style, wrapped
 from fedley.report.study_report import write_study_report
 from fedley.report.terminal import study_view
 
@@ -137,3 +137,7 @@ def test_a_large_study_keeps_its_terminal_view_short(tmp_path):
     assert "b leads in all 60 settings" in text
     assert "and 50 more rows in the report" in text
     assert len(text.splitlines()) < 80
+
+
+def test_a_long_title_breaks_between_its_values():
+    assert wrapped("clients = 100, α = 0.1, dropout = 0.4", 30) == "clients = 100, α = 0.1,\ndropout = 0.4"

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from fedley.core.text import counted
 from fedley.report.comparison import Arm, Comparison, Setting
 from fedley.report.outcomes import Claims, Outcome
-from fedley.report.statistics import Estimate
 from fedley.report.wording import listed, percent, points, setting_name
 
 #: Of more settings, a table says what the sentences would.
@@ -50,6 +49,8 @@ def headline(comparison: Comparison) -> str:
         verdict = "One seed cannot tell a lead from chance."
     elif clear := sum(not setting.contenders for setting in contested):
         verdict = f"The seeds tell the leader from all the rest in {share(clear)}."
+        if clear <= total / 5:
+            verdict += " Chance alone can do that in up to 1 setting in 20."
     else:
         verdict = "In no setting can the seeds tell the leader from all the rest."
     return f"{listed(clauses, 5)}. {verdict}"
@@ -68,10 +69,12 @@ def cautions(comparison: Comparison) -> list[str]:
     outcomes = comparison.study.outcomes
     notes = []
     if lost := _losses(outcomes):
-        notes.append(
-            f"Of {counted(len(outcomes), 'run')}: {lost}. Means leave these out, which flatters a method "
-            "that fails on hard seeds; ranks and differences use the seeds that two methods share."
-        )
+        notes.append(f"Of {counted(len(outcomes), 'run')}: {lost}.")
+        if any(0 < len(arm.finished) < len(arm.outcomes) for one in comparison.settings for arm in one.arms):
+            notes[-1] += (
+                " Means leave these out, which flatters a method that fails on hard seeds; "
+                "ranks and differences use the seeds that two methods share."
+            )
     if comparison.has_terms:
         notes.append(
             "The runs differ in protocol or data. Only those that agree in both are ranked together."
@@ -119,9 +122,8 @@ def _finding(setting: Setting) -> str:
     elif len(setting.leaders) > 1:
         sentences = [f"{listed(setting.leaders)} tie for first; {first.label} has {result}."]
     else:
-        margin = _margin(first.less(setting.ranked[1], setting.score.key))
-        lead = f"{first.label} leads with {result}, {margin} {setting.ranked[1].label}."
-        sentences = [lead, _verdict(setting, first)]
+        margin = _margin(first, setting.ranked[1], setting.score.key)
+        sentences = [f"{first.label} leads with {result}, {margin}.", _verdict(setting, first)]
     # The losses that bear on the answer: the leader's own, and those that leave an arm out of it.
     for arm in [first, *(arm for arm in setting.arms if arm.label not in setting.ranks)][:4]:
         if lost := _losses(arm.outcomes):
@@ -134,10 +136,13 @@ def _finding(setting: Setting) -> str:
     return " ".join(sentences)
 
 
-def _margin(lead: Estimate | None) -> str:
+def _margin(first: Arm, second: Arm, key: str) -> str:
+    lead = first.less(second, key)
     if lead is None:
-        return "but shares no seed with"
-    return f"{'under 0.1' if 0 < lead.mean < 0.0005 else points(lead.mean)} points ahead of"
+        return f"but shares no seed with {second.label}"
+    size = "under 0.1" if 0 < lead.mean < 0.0005 else points(lead.mean)
+    uneven = first.by_seed(key).keys() != second.by_seed(key).keys()
+    return f"{size} points ahead of {second.label}" + (" where both have a score" if uneven else "")
 
 
 def _verdict(setting: Setting, first: Arm) -> str:

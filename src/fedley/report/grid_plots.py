@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from fedley.report.comparison import Comparison, Setting
-from fedley.report.plotting import Plot, add_legend, panel_grid
+from fedley.report.plotting import PAGE_WIDTH, Plot, add_legend, panel_grid, wrapped
 from fedley.report.setting_plots import drawn_arms
 from fedley.report.wording import Score, decimals, one_line, setting_name, setting_value, settings_text
 
@@ -60,7 +60,9 @@ def heat_maps(comparison: Comparison) -> Iterator[Plot]:
     swept = [key for key in _swept(comparison) if key != "data"]
     if len(swept) < 2:
         return
-    down, across = sorted(swept, key=lambda key: {"alpha": 0, "rho": 1}.get(key, 2))[:2]
+    # α and ρ if they are varied, and otherwise the settings with the most values.
+    swept.sort(key=lambda key: (key != "alpha", key != "rho", -len(comparison.index.varied[key])))
+    down, across = swept[:2]
     slices: dict[str, list[Setting]] = {}
     for setting in comparison.scored_settings:
         rest = {key: value for key, value in setting.point.items() if key not in (down, across)}
@@ -75,7 +77,10 @@ def heat_maps(comparison: Comparison) -> Iterator[Plot]:
                 f"Mean final scores over {axes}. A score’s panels share a scale, on which darker is more."
             )
             name = "heat-maps" if len(slices) == 1 else f"heat-maps-{number}"
-            yield Plot(name, _heat_map_panels(comparison, settings, labels, down, across), caption + note)
+            figure = _heat_map_panels(comparison, settings, labels, down, across)
+            if where:
+                figure.suptitle(wrapped(where, 80))
+            yield Plot(name, figure, caption + note)
 
 
 def ranking(comparison: Comparison) -> Iterator[Plot]:
@@ -90,10 +95,12 @@ def ranking(comparison: Comparison) -> Iterator[Plot]:
     ranks = np.array([[setting.ranks.get(label, math.nan) for label in labels] for setting in settings])
     names = [one_line(label, 30) for label in labels]
     figure, (panel,) = panel_grid(1, 1, height=0.17 * len(settings) + 0.04 * max(map(len, names)))
-    figure.set_figwidth(min(7.0, 2.5 + 0.7 * len(labels)))
+    rows = [one_line(setting.label, 60) for setting in settings]
+    margin = 0.3 + 0.06 * max(map(len, rows))
+    figure.set_figwidth(min(PAGE_WIDTH, margin + 0.9 * len(labels)))
     _shade(panel, ranks, 1 - _shares(ranks), "Blues", 0)
-    _label_columns(panel, names, int(14 * (figure.get_figwidth() - 2)), longest=30)
-    panel.set_yticks(range(len(settings)), [one_line(setting.label, 40) for setting in settings])
+    _label_columns(panel, names, int(14 * (figure.get_figwidth() - margin)), longest=30)
+    panel.set_yticks(range(len(rows)), rows)
     caption = (
         "Each method’s rank in each setting; darker is better. Ranks that are close may differ by chance."
     )

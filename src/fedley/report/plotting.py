@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ PNG_DPI = 200
 _STYLE: dict[str, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
-    "figure.labelsize": 8,
+    "figure.titlesize": 8,
     "xtick.labelsize": 7,
     "ytick.labelsize": 7,
     "axes.spines.top": False,
@@ -105,17 +106,29 @@ def small_multiples(
     """A titled panel each, up to three abreast."""
     columns = 2 if len(titles) == 4 else min(len(titles), 3)
     rows = math.ceil(len(titles) / columns)
+    titles = [wrapped(title, 90 // columns) for title in titles]
+    height += 0.13 * max(title.count("\n") for title in titles)
     figure, panels = panel_grid(rows, columns, height=height, share_x=share_x, share_y=share_y)
     for spare in panels[len(titles) :]:
         spare.remove()
     for at, (panel, title) in enumerate(zip(panels, titles, strict=False)):
-        panel.set_title(one_line(title, 100 // columns))
+        panel.set_title(title)
         if at % columns == 0:
             panel.set_ylabel(y_title)
         if at + columns >= len(titles):
             panel.set_xlabel(x_title)
             panel.tick_params(labelbottom=True)
     return figure, panels[: len(titles)]
+
+
+def wrapped(title: str, width: int) -> str:
+    """A setting's label broken between its values, since cutting it short could hide the one that differs."""
+    lines = [""]
+    for piece in re.split(r"(?<=[,;]) ", one_line(title, 4 * width)):
+        if lines[-1] and len(lines[-1]) + len(piece) >= width:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {one_line(piece, width)}".lstrip()
+    return "\n".join(lines)
 
 
 def add_legend(figure: Figure, styles: dict[str, dict[str, Any]], *, lines: bool = True) -> None:

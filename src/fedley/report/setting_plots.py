@@ -10,7 +10,15 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from fedley.report.comparison import Arm, Comparison, Setting
-from fedley.report.plotting import MOST_ARMS_DRAWN, Plot, add_legend, arm_styles, panel_grid, small_multiples
+from fedley.report.plotting import (
+    MOST_ARMS_DRAWN,
+    Plot,
+    add_legend,
+    arm_styles,
+    panel_grid,
+    small_multiples,
+    wrapped,
+)
 from fedley.report.statistics import differences_by_seed, estimate
 from fedley.report.svg_charts import evenly_spaced
 from fedley.report.wording import B10, Score, one_line
@@ -152,7 +160,7 @@ def costs(comparison: Comparison) -> Iterator[Plot]:
         panel.xaxis.set_major_formatter(EngFormatter(unit) if unit else "{x:,g}")
         if at % len(columns) == 0:
             panel.set_ylabel(f"{setting.score.title} (%)")
-            panel.set_title(one_line(setting.label, 36), loc="left")
+            panel.set_title(wrapped(setting.label, 90), loc="left")
         if at >= len(panels) - len(columns):
             panel.set_xlabel(title)
     add_legend(figure, styles, lines=False)

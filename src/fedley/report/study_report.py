@@ -87,12 +87,13 @@ class _Exports:
     def table(self, table: Table) -> list[Block]:
         if not table.rows:
             return []
+        title = f"The {table.name or 'full'} table ({len(table.rows):,} rows)"
         if table.name:
             table = replace(table, name=self.prefix + table.name)
             self.files[f"tables/{table.name}.md"] = markdown(table)
             self.files[f"tables/{table.name}.tex"] = latex(table)
         if len(table.rows) > _MOST_ROWS_UNFOLDED:
-            return [Folded(f"The full table ({len(table.rows):,} rows)", [table])]
+            return [Folded(title, [table])]
         return [table]
 
     def plots(self, plots: Iterable[Plot]) -> list[Block]:

@@ -174,12 +174,15 @@ def assumptions_table(comparison: Comparison) -> Table:
             assumed.setdefault(outcome.entry.arm, {}).update(
                 dict.fromkeys((outcome.summary.get("assumes") or {}).items())
             )
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for label in filter(assumed.__contains__, comparison.index.arms):
+        alike.setdefault(tuple(assumed[label]), []).append(label)
     rows: list[list[str]] = []
     breaks = []
-    for label in filter(assumed.__contains__, comparison.index.arms):
+    for assumptions, labels in alike.items():
         breaks.append(len(rows))
-        needs = [[assumption_name(key), text] for key, text in assumed[label]] or [["Nothing more", ""]]
-        rows += [["" if place else label, *need] for place, need in enumerate(needs)]
+        needs = [[assumption_name(key), text] for key, text in assumptions] or [["Nothing more", ""]]
+        rows += [["" if place else ", ".join(labels), *need] for place, need in enumerate(needs)]
     caption = "What each method needs beyond FedAvg, as its parts declare it."
     return Table(["Method", "Assumes", "In what way"], rows, caption, breaks=breaks[1:], name="assumptions")
 

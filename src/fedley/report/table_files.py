@@ -40,6 +40,7 @@ _LATEX = str.maketrans(
 )
 _MOST_ROWS_FLOATED = 40
 _LONGEST_UNWRAPPED = 36
+_PROSE_COLUMN = r">{\raggedright\arraybackslash}p{0.36\linewidth}"
 
 
 def markdown(table: Table) -> str:
@@ -53,23 +54,36 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A booktabs table to `\\input`. One too long for a page is a longtable."""
-    body = [r"\toprule", _latex_row(table.header), r"\midrule"]
-    floated = len(table.rows) <= _MOST_ROWS_FLOATED
-    body += [] if floated else [r"\endhead"]
+    """A booktabs table to `\\input`. One too wide for the text is shrunk, and one too long is a longtable."""
+    head = [r"\toprule", _latex_row(table.header), r"\midrule"]
+    body = []
     for index, row in enumerate(table.rows):
         body += [r"\addlinespace", _latex_row(row)] if index in table.breaks else [_latex_row(row)]
     body.append(r"\bottomrule")
     caption, columns = rf"\caption{{{_latex_cell(table.caption)}}}", _latex_columns(table)
-    if floated:
-        opening = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering\small", caption]
-        lines = [*opening, rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", r"\end{table}"]
-    else:
-        opening = [r"% Needs \usepackage{booktabs,longtable}.", r"\begingroup\small"]
+    if len(table.rows) <= _MOST_ROWS_FLOATED:
         lines = [
-            *opening,
+            r"% Needs \usepackage{array,booktabs,graphicx}.",
+            r"\begin{table}",
+            r"\centering\small",
+            rf"{caption}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *head,
+            *body,
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+    else:
+        lines = [
+            r"% Needs \usepackage{array,booktabs,longtable}.",
+            r"\begingroup\scriptsize\setlength{\tabcolsep}{4pt}",
             rf"\begin{{longtable}}{{{columns}}}",
             rf"{caption} \\",
+            *head,
+            r"\endfirsthead",
+            *head,
+            r"\endhead",
             *body,
             r"\end{longtable}",
             r"\endgroup",
@@ -78,17 +92,10 @@ def latex(table: Table) -> str:
 
 
 def _latex_columns(table: Table) -> str:
-    """Columns of prose share the width that the others leave."""
-    lengths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
-    prose = [
-        at for at, length in enumerate(lengths) if length > _LONGEST_UNWRAPPED and at not in table.numeric
-    ]
-    # A line holds about 90 characters, and the gap between columns about 3.
-    taken = sum(3 if at in prose else length + 3 for at, length in enumerate(lengths))
-    share = max((1 - taken / 90) / max(len(prose), 1), 0.15)
+    lengths = (max(map(len, column)) for column in zip(table.header, *table.rows, strict=True))
     return "".join(
-        rf"p{{{share:.2f}\linewidth}}" if at in prose else "r" if at in table.numeric else "l"
-        for at in range(len(lengths))
+        "r" if at in table.numeric else "l" if length <= _LONGEST_UNWRAPPED else _PROSE_COLUMN
+        for at, length in enumerate(lengths)
     )
 
 
