@@ -56,6 +56,7 @@ FORMS = {
     "title.csv": "Survey 2024\nExported,today\n\n" + text() + "Total,1,2,\nSource: ours\n,,,\n",
     "groups.csv": ",body,body,\n" + text(),
     "units.csv": text([HEADER, ["", "kg", "EUR", ""], *ROWS]),
+    "dashes.csv": text([HEADER, ["", "-", "-", ""], *ROWS]),
     "joined.csv": text([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
     "reversed.csv": text([row[::-1] for row in (HEADER, *ROWS)]),
     "indexed.csv": pd.DataFrame(ROWS, columns=HEADER).to_csv(),
@@ -85,6 +86,12 @@ def test_frames_equal_the_file(load, write):
     features = frame.drop(columns="label")
     forms = [frame, pa.Table.from_pandas(frame), (features, frame["label"]), (features, frame[["label"]])]
     assert {load(form).digest for form in forms} == {load(write(text())).digest}
+
+
+def test_a_measurement_grouped_by_pandas_is_a_label(load):
+    frame = pd.DataFrame(ROWS, columns=HEADER)
+    frame["label"] = pd.cut(frame["income"], [0, 9000, 30000])
+    assert load(frame).classes == ("(0, 9000]", "(9000, 30000]")
 
 
 def test_fills_and_categories_come_from_training_rows(load, write):

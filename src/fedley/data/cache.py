@@ -22,7 +22,7 @@ from fedley.data.assembly import content_digest
 from fedley.data.dataset import Dataset, Split
 
 #: Raise this whenever a reader's result changes for the same file.
-CACHE_FORMAT = 2
+CACHE_FORMAT = 3
 _MANIFEST = "dataset.json"
 
 

@@ -16,7 +16,7 @@ from fedley.data import limits
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _ZERO_FRACTION = re.compile(r"(?<=\d)\.0+$")
 # Up to this many values may be grades or ratings, such as 0.5, 1, 1.5.
-_FEW_CLASSES = 20
+FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def check_classes(labels: Coded) -> None:
         "." in name or "," in name for name in names
     )
     mostly_distinct = count > len(labels.codes) / 2
-    if (count > _FEW_CLASSES and (fractions or mostly_distinct)) or count == len(labels.codes):
+    if (count > FEW_CLASSES and (fractions or mostly_distinct)) or count == len(labels.codes):
         raise Refused(
             f"The labels take {count:,} different values in {len(labels.codes):,} samples "
             f"({some_of(names, 3)}), like a measurement or an id. Fedley predicts classes, with several "

@@ -46,7 +46,7 @@ def read_official(members: Sequence[Member], label: str | None = None) -> Offici
         found = _cifar10(files)
     elif any(name in files for name in IDX_FILES):
         found = _idx_set(files)
-    elif mats := [member for member in members if member.suffix == ".mat"]:
+    elif mats := [member for member in members if _is_svhn(member, alone=len(members) == 1)]:
         found = _svhn(mats)
     elif "data_batch_1" in files or {"train", "test", "meta"} <= set(files):
         raise Refused(
@@ -102,6 +102,11 @@ def _read_cifar(member: Member, label_bytes: int, column: int) -> Part:
 
 def _names(member: Member | None) -> list[str] | None:
     return member.read().decode(errors="replace").split() if member else None
+
+
+def _is_svhn(member: Member, alone: bool) -> bool:
+    # Many picture folders come with a .mat file of annotations.
+    return member.suffix == ".mat" and (alone or "_32x32" in member.path.name)
 
 
 def _svhn(members: Sequence[Member]) -> OfficialSet:

@@ -36,6 +36,8 @@ def read_frame(frame: Any, name: str) -> Table:
 
 
 def _from_series(series: Any) -> pa.Array:
+    if series.dtype.name == "category":
+        series = series.astype(object)  # so that the ranges of pandas.cut become words below
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed kinds, such as numbers among words
@@ -51,7 +53,7 @@ def _from_arrow(arrow: pa.Table, name: str) -> Table:
         column_names(arrow.column_names, name), arrow.column_names, arrow.columns, strict=True
     ):
         if pa.types.is_dictionary(cells.type):
-            cells = cells.cast(cells.type.value_type)
+            cells = pa.chunked_array([chunk.dictionary_decode() for chunk in cells.chunks])
         if stored in declared and pa.types.is_integer(cells.type):
             known = pc.if_else(pc.less(cells, 0), None, cells)  # -1 stands for no label
             labels.check_indices(known.drop_null().to_numpy(), declared[stored])

@@ -115,6 +115,9 @@ def _dataset(
     if settings.image_size is not None:
         raise Refused(f"--image-size is for pictures, and {name} has none. Leave it out.")
     division = divided(rows)
+    classes = division.labels.names
+    if len(classes) > labels.FEW_CLASSES and labels.all_numbers(classes):
+        notes.append("Each number in the label is a class. If it is an amount, group it into ranges first.")
     reader = NumberReader(table, settings.decimal_mark)
     encoded = learn_features(table, columns, categorical, reader, rows, ~division.is_test)
     return assemble(

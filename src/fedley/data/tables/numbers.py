@@ -66,7 +66,7 @@ class NumberReader:
         if len(readings[mark].strays):
             return readings[mark]
         if not any(len(reading.strays) for reading in readings.values()):
-            row = int(np.argmax(np.nan_to_num(np.abs(point.values - readings["comma"].values)) > 0))
+            row = int(np.argmax((point.values != readings["comma"].values) & ~np.isnan(point.values)))
             mark = self._settle(column, text, row)
             if abs(readings[mark].values[row]) >= 1000:
                 self.notes.append(f"In {column!r}, {text[row]} is read as {readings[mark].values[row]:.0f}.")

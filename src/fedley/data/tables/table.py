@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -34,8 +35,15 @@ class Table:
         """The column of that name, else the only one that differs from it in case or punctuation alone."""
         if name in self.columns:
             return name
-        alike = [column for column in self.columns if name_key(column) == name_key(name)]
+        alike = self._by_key.get(name_key(name), [])
         return alike[0] if len(alike) == 1 else None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        by_key: dict[str, list[str]] = {}
+        for column in self.columns:
+            by_key.setdefault(name_key(column), []).append(column)
+        return by_key
 
     def require(self, name: str, flag: str) -> str:
         if (found := self.find(name)) is None:

@@ -12,6 +12,7 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
 from fedley.data.assembly import describe_shape
 from fedley.data.dataset import Unlabelled
+from fedley.data.labels import all_numbers
 from fedley.data.members import Member
 from fedley.data.pictures import decode_for_run
 from fedley.data.tables.arrow import read_frame
@@ -84,8 +85,8 @@ def _by_position(table: Table, width: int) -> Unlabelled:
             f"{counted(len(table.columns), 'column')}. Give just the features, in the same order."
         )
     reader, notes = NumberReader(table), list(table.notes)
-    if table.delimiter:
-        notes.append(f"The first line of {table.name} is read as column names: {some_of(table.columns, 3)}.")
+    if all_numbers(table.columns) and list(table.columns) != [str(index) for index in range(width)]:
+        raise Refused(f"{table.name} seems to start with data. Add a first line that names the columns.")
     inputs = np.stack([_numbers(table, column, reader, notes) for column in table.columns], axis=1)
     if (gaps := np.isnan(inputs).any(axis=1)).any():
         raise Refused(f"There is a gap in {table.place(int(gaps.argmax()))}, and the run had none. Fill it.")
