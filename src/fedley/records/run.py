@@ -17,6 +17,7 @@ ROUNDS = "rounds.jsonl"
 SUMMARY = "summary.json"
 MODEL = "model.safetensors"
 REPORT = "report.html"
+IDENTITY = "identity.json"
 CHECKPOINT = "checkpoint"
 
 

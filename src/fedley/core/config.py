@@ -1,0 +1,99 @@
+"""Config files and overrides, as one flat mapping whose keys look like `lr` or `fedeas.beta`."""
+
+import codecs
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fedley.core.errors import Refused
+from fedley.core.files import check_format
+
+CONFIG_FORMAT = 1
+LARGEST_CONFIG = 1_000_000
+PATH_KEYS = ("data", "stream")
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    """Read a TOML file. A relative path in it is looked for beside the file first."""
+    path = Path(path)
+    try:
+        values = tomllib.loads(_read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Refused(
+            f"{path} is not valid TOML: {error}. Write each setting once, as key = value, with text in straight "
+            'quotes, a point in decimals and / in paths: data = "C:/data/a.csv".'
+        ) from None
+    check_format(values.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, path)
+    if not values:
+        raise Refused(f'{path} holds no settings. Add some, such as data = "digits", or leave the file out.')
+    for key in PATH_KEYS:
+        value = values.get(key)
+        if isinstance(value, str) and looks_like_path(value) and (path.parent / value).exists():
+            values[key] = str(path.parent / value)
+    return flatten(values)
+
+
+def looks_like_path(text: str) -> bool:
+    """Whether `text` cannot be a plain name, such as that of a data set."""
+    return any(mark in text for mark in "./\\") and not text.startswith("hf:")
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_CONFIG + 1)
+    except OSError as error:
+        raise Refused(f"Cannot read the config {path}: {error.strerror}. Check the path.") from None
+    if len(content) > LARGEST_CONFIG:
+        raise Refused(f"{path} is over 1 MB, too large for a config. If it is data, give it as --data.")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8; if it is data, give it as --data.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell a part's table as dotted keys, and a flag's dashes as underscores."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        # Data may itself be a mapping of arrays.
+        is_table = isinstance(value, Mapping) and key != "data"
+        entries = {f"{key}.{name}": inner for name, inner in value.items()} if is_table else {key: value}
+        for name, entry in entries.items():
+            if normal_key(name) in flat:
+                raise Refused(f"The setting {normal_key(name)} is given twice. Keep one.")
+            flat[normal_key(name)] = entry
+    return flat
+
+
+def normal_key(key: str) -> str:
+    table, dot, name = key.strip().rpartition(".")
+    return table + dot + name.replace("-", "_")
+
+
+def read_assignments(assignments: Iterable[str], flag: str = "--set") -> dict[str, str]:
+    """Read KEY=VALUE texts. Values stay text, which each setting's own type then reads."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not (equals and key.strip() and value.strip()):
+            raise Refused(f"{flag} takes KEY=VALUE, such as fedeas.beta=8, but got {assignment!r}.")
+        values[normal_key(key)] = value.strip()
+    return values
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Join flat mappings. Later ones win, and None counts as not given."""
+    rivals = {"epochs": "local_steps", "local_steps": "epochs"}
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        given = {key: value for key, value in layer.items() if value is not None}
+        if rivals.keys() <= given.keys():
+            raise Refused("Both epochs and local_steps are given, but they set the same thing. Keep one.")
+        for key in rivals.keys() & given.keys():
+            merged.pop(rivals[key], None)
+        merged.update(given)
+    return merged

@@ -1,0 +1,60 @@
+"""Finding users' own code: by `module:name`, or as a plugin's entry point."""
+
+import importlib
+import sys
+from functools import cache, reduce
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fedley.core.errors import Refused, unknown_name
+
+
+def import_object(reference: str) -> Any:
+    """Load `module:name` or `path/to/file.py:name`. Modules in the current folder are found too."""
+    location, _, name = reference.rpartition(":")
+    if location == "__main__" or "<" in name:
+        raise Refused(
+            f"{reference!r} was defined in a script or notebook, so it cannot be loaded by name. Pass the "
+            "object itself in Python, or move it to the top level of a module and give module:name."
+        )
+    try:
+        module = _import(location)
+    except Exception as error:
+        raise Refused(
+            f"Cannot load {reference!r}: {type(error).__name__}: {error}. Check that `{location}` is installed "
+            "or in the current folder, and that it runs."
+        ) from error
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = [entry for entry in vars(module) if not entry.startswith("_")]
+        raise unknown_name("name", name, public, f" in {location}") from None
+
+
+def _import(location: str) -> ModuleType:
+    is_file = location.endswith(".py")
+    folder = Path(location).resolve().parent if is_file else Path.cwd()
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    if not is_file:
+        return importlib.import_module(location)
+    file = Path(location).resolve(strict=True)
+    module = importlib.import_module(file.stem)
+    if Path(module.__file__ or "").resolve() != file:
+        raise ImportError(f"another module is called {file.stem}, so the file needs another name")
+    return module
+
+
+def reference_to(thing: Any) -> str:
+    """The `module:name` of a class or function."""
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+@cache
+def plugins(group: str) -> dict[str, str]:
+    """Name → `module:name` for the installed entry points of `fedley.<group>`."""
+    return {point.name: f"{point.module}:{point.attr}" for point in entry_points(group=f"fedley.{group}")}

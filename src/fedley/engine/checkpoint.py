@@ -1,0 +1,100 @@
+"""Saving and restoring all of a run's state. One rename, of the manifest, commits a checkpoint."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedley.core.errors import Refused
+from fedley.core.files import flush_to_disk, read_json, write_json
+from fedley.engine.federation import Federation
+from fedley.engine.tensor_files import load_groups, save_groups
+from fedley.engine.traffic import Totals
+from fedley.parts.state import State
+from fedley.training.metrics import Tally
+from fedley.training.weights import Weights
+
+CHECKPOINT_FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass
+class History:
+    """What the round loop remembers."""
+
+    #: The record of the last round, which is trained but not yet scored or logged.
+    pending: dict[str, Any] | None = None
+    #: The length of rounds.jsonl before that round's line.
+    logged_bytes: int = 0
+    round_seconds: list[float] = field(default_factory=list)
+    eval_seconds: float = 0.0
+    checkpoint_seconds: float = 0.0
+    #: One for each stage that has ended.
+    tallies: list[Tally] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._committed: set[str] = set()
+
+    def save(self, federation: Federation, history: History) -> None:
+        groups = {
+            "model": federation.model.weights()._asdict(),
+            **{f"part.{name}": state.export() for name, state in federation.states.items()},
+            **{f"tally.{stage}": vars(tally) for stage, tally in enumerate(history.tallies)},
+        }
+        server = f"server-{federation.round}.safetensors"
+        save_groups(self._folder / server, groups)
+        clients = federation.store.flush()
+        files = {server, *clients}
+        for name in files - self._committed:
+            flush_to_disk(self._folder / name)
+        manifest = {
+            "format": CHECKPOINT_FORMAT,
+            "round": federation.round,
+            "stage": federation.stage,
+            "totals": asdict(federation.totals),
+            "notes": federation.notes,
+            "history": vars(history) | {"tallies": len(history.tallies)},
+            "server": server,
+            "clients": clients,
+        }
+        write_json(self._folder / MANIFEST, manifest, durable=True)
+        self._committed = files
+        self.sweep()
+
+    def restore(self, federation: Federation) -> History:
+        """Put the last checkpoint's state into a fresh federation, if there is one."""
+        self._folder.mkdir(exist_ok=True)
+        history = History()
+        if (self._folder / MANIFEST).exists():
+            try:
+                history = self._restore(read_json(self._folder / MANIFEST, CHECKPOINT_FORMAT), federation)
+            except (KeyError, TypeError, RuntimeError, FileNotFoundError) as error:
+                raise Refused(
+                    f"The checkpoint in {self._folder} is damaged or does not fit the model ({error!r}). Delete "
+                    "that folder to train from the start."
+                ) from None
+        self.sweep()
+        return history
+
+    def sweep(self) -> None:
+        """Remove every file that the last checkpoint does not need. The store must hold no others."""
+        for path in self._folder.iterdir():
+            if path.name != MANIFEST and path.name not in self._committed:
+                path.unlink()
+
+    def _restore(self, manifest: dict[str, Any], federation: Federation) -> History:
+        self._committed = {manifest["server"], *manifest["clients"]}
+        for name in self._committed:
+            (self._folder / name).stat()
+        groups, _ = load_groups(self._folder / manifest["server"])
+        federation.model.load(Weights(**groups["model"]))
+        for name in federation.states:
+            federation.states[name] = State(groups[f"part.{name}"], federation.world.device)
+        federation.store.restore(manifest["clients"])
+        federation.round, federation.notes = manifest["round"], manifest["notes"]
+        federation.totals = Totals(**manifest["totals"])
+        federation.enter_stage(manifest["stage"])
+        tallies = [Tally(**groups[f"tally.{stage}"]) for stage in range(manifest["history"]["tallies"])]
+        return History(**manifest["history"] | {"tallies": tallies})

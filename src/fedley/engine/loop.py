@@ -1,0 +1,116 @@
+"""The one round loop, for static and continual streams alike.
+
+A checkpoint is taken after a round's training and before its stage is closed and scored. So a finished run
+can be extended, and then equals one that was that long from the start.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fedley.core.errors import Diverged, Refused
+from fedley.core.files import compact_json
+from fedley.engine.checkpoint import Checkpoints
+from fedley.engine.evaluation import evaluate
+from fedley.engine.federation import Federation
+from fedley.records.run import CHECKPOINT, ROUNDS
+
+#: A checkpoint is taken whenever that keeps their share of the time under this, and at least this often.
+CHECKPOINT_SHARE = 0.025
+LONGEST_UNSAVED_SECONDS = 600
+#: For guessing the first checkpoint's cost.
+DISK_BYTES_A_SECOND, DISK_LATENCY = 200e6, 0.005
+
+
+class RoundLoop:
+    def __init__(self, federation: Federation, folder: Path, rounds: int, eval_every: int) -> None:
+        self._federation, self._rounds, self._eval_every = federation, rounds, eval_every
+        self.last_round = rounds * len(federation.world.stream.tasks)
+        self._checkpoints = Checkpoints(folder / CHECKPOINT)
+        self.history = self._checkpoints.restore(federation)
+        self._log = folder / ROUNDS
+        self._log.touch()
+        if self._log.stat().st_size < self.history.logged_bytes:
+            raise Refused(
+                f"{self._log} has lost lines. Restore it, or delete {folder / CHECKPOINT} to train from the start."
+            )
+        os.truncate(self._log, self.history.logged_bytes)
+        self._checkpoint_cost = DISK_LATENCY + federation.model.weights().nbytes / DISK_BYTES_A_SECOND
+        self._saved_at = self._ticked_at = time.perf_counter()
+        self._elapsed = sum(self.history.round_seconds)
+
+    def run(self, on_round: Callable[[dict[str, Any]], None]) -> None:
+        """Raises `Diverged`, once the round that showed it is logged."""
+        federation, history = self._federation, self.history
+        while history.pending is not None or federation.round < self.last_round:
+            self._ticked_at = time.perf_counter()
+            try:
+                if history.pending is None:
+                    self._train()
+                self._close_round()
+            except Diverged:
+                if history.pending is not None:
+                    on_round(self._log_round())
+                raise
+            on_round(self._log_round())
+
+    def _train(self) -> None:
+        federation, history = self._federation, self.history
+        stage, done = divmod(federation.round, self._rounds)
+        federation.round += 1
+        history.round_seconds.append(0.0)
+        if done == 0:
+            federation.enter_stage(stage)
+            federation.call("begin_stage")
+        history.pending = federation.play_round()
+        self._tick()
+        federation.check_health(history.pending)
+        affordable = history.checkpoint_seconds + self._checkpoint_cost <= CHECKPOINT_SHARE * self._elapsed
+        overdue = self._ticked_at - self._saved_at > LONGEST_UNSAVED_SECONDS
+        if affordable or overdue or federation.round == self.last_round:
+            with self._log.open("ab") as log:
+                os.fsync(log.fileno())
+            self._checkpoints.save(federation, history)
+            self._checkpoint_cost = self._tick()
+            history.checkpoint_seconds += self._checkpoint_cost
+            self._saved_at = self._ticked_at
+
+    def _close_round(self) -> None:
+        federation, history = self._federation, self.history
+        assert history.pending is not None
+        in_stage = (federation.round - 1) % self._rounds + 1
+        if in_stage == self._rounds:
+            federation.end_stage()
+        self._tick()
+        if in_stage == self._rounds or in_stage % self._eval_every == 0:
+            tally = evaluate(federation)
+            history.pending["accuracy"] = tally.accuracy
+            history.eval_seconds += time.perf_counter() - self._ticked_at
+            if in_stage == self._rounds:
+                history.tallies.append(tally)
+
+    def _log_round(self) -> dict[str, Any]:
+        federation, history = self._federation, self.history
+        assert history.pending is not None
+        totals = federation.totals
+        record = history.pending | {
+            "bytes_up": totals.bytes_up,
+            "bytes_down": totals.bytes_down,
+            "synthetic_samples": totals.synthetic_samples,
+        }
+        if federation.notes:
+            record["notes"] = dict(sorted(federation.notes.items()))
+        with self._log.open("ab") as log:
+            history.logged_bytes += log.write(compact_json(record).encode() + b"\n")
+        history.pending, federation.notes = None, {}
+        return record
+
+    def _tick(self) -> float:
+        """Charge the time since the last tick to the current round."""
+        before, self._ticked_at = self._ticked_at, time.perf_counter()
+        seconds = self._ticked_at - before
+        self.history.round_seconds[-1] += seconds
+        self._elapsed += seconds
+        return seconds

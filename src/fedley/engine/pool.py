@@ -1,0 +1,185 @@
+"""The local executor: this process and `size − 1` lasting workers, each taking the next job when it is free."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, islice
+from queue import SimpleQueue
+from typing import Any, Protocol, Self, TypeVar
+
+from fedley.core.errors import RunFailed
+from fedley.engine.transport import Channel, Parcel
+from fedley.engine.worker import Worker, WorkerDied
+
+Shared, Job, Result = TypeVar("Shared"), TypeVar("Job"), TypeVar("Result")
+
+#: Bounds the results that wait in memory for an earlier one.
+JOBS_AHEAD = 4
+
+_lasting = ExitStack()
+
+
+class Executor(Protocol):
+    """All that the engine asks of wherever jobs run."""
+
+    def map(self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]) -> Iterator[Result]:
+        """Yield `function(world, shared, job)` for each job, in order."""
+
+
+@dataclass
+class _Task:
+    job: Any
+    #: None if it is left to this process.
+    future: Future[Any] | None
+    ran_here: bool = False
+    result: Any = None
+
+    @property
+    def done(self) -> bool:
+        return self.ran_here or (self.future is not None and self.future.done())
+
+
+class Pool:
+    """Make it early: its workers load PyTorch while this process does."""
+
+    def __init__(self, size: int) -> None:
+        self._workers = [Worker() for _ in range(size - 1)]
+        self._feeders = ThreadPoolExecutor(max(1, size - 1), "fedley-feeder")
+        self._idle: SimpleQueue[Worker] = SimpleQueue()
+        self._channels: list[Channel] = []
+        self._free_channels: list[Channel] = []
+        self._world: Any = None
+        self._world_parcel: Parcel | None = None
+        self._warn: Callable[[str], None] = print
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def size(self) -> int:
+        return len(self._workers) + 1
+
+    def bind(self, world: Any, warn: Callable[[str], None]) -> None:
+        """Hand a run's world to every worker. A pool may serve one run after another."""
+        self._world, self._warn = world, warn
+        if not self._workers:
+            return
+        try:
+            self._world_parcel = (self._channels[0] if self._channels else self._new_channel()).pack(world)
+            self._idle = SimpleQueue()
+            for future in [self._feeders.submit(self._ready, worker) for worker in self._workers]:
+                self._idle.put(future.result())
+        except Exception as error:
+            warn(
+                f"Running on one core, because the model or method cannot be sent to other processes "
+                f"({type(error).__name__}: {error}). To use every core, keep open files, locks and the like "
+                "out of them and of the variables that they use."
+            )
+            self.dismiss_workers()
+
+    def map(self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]) -> Iterator[Result]:
+        jobs = iter(jobs)
+        first_jobs = list(islice(jobs, 2))
+        jobs = chain(first_jobs, jobs)
+        if not self._workers or len(first_jobs) < 2:
+            yield from (self._run_here(function, shared, job) for job in jobs)
+            return
+
+        # A hook may start another map while this one waits, so each has a channel of its own.
+        channel = self._free_channels.pop() if self._free_channels else self._new_channel()
+        parcel = channel.pack(shared)
+        tasks: deque[_Task] = deque()
+        # The first job always goes out, so that even the smallest run tries the workers' path.
+        first: _Task | None = None
+        while True:
+            for job in islice(jobs, JOBS_AHEAD * self.size - len(tasks)):
+                tasks.append(_Task(job, self._feeders.submit(self._run_there, function, parcel, job)))
+                first = first or tasks[0]
+            if not tasks:
+                break
+            unclaimed = (task for task in tasks if task is not first and not task.done)
+            if not tasks[0].done and (mine := next(filter(_claim, unclaimed), None)):
+                mine.result, mine.ran_here = self._run_here(function, shared, mine.job), True
+                continue
+            task = tasks.popleft()
+            yield task.result if task.future is None else task.future.result()
+        self._free_channels.append(channel)
+
+    def dismiss_workers(self) -> None:
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.close()
+
+    def close(self) -> None:
+        self._closed = True
+        self._feeders.shutdown(wait=False, cancel_futures=True)
+        self.dismiss_workers()
+        self._feeders.shutdown()
+        # A feeder may have been replacing a worker just then.
+        self.dismiss_workers()
+        for channel in self._channels:
+            channel.close()
+
+    def _new_channel(self) -> Channel:
+        self._channels.append(Channel())
+        return self._channels[-1]
+
+    def _run_here(self, function: Callable[[Any, Shared, Job], Result], shared: Shared, job: Job) -> Result:
+        from fedley.training.hardware import own_randomness
+
+        # What the server draws must not depend on which jobs happened to run here.
+        with own_randomness():
+            return function(self._world, shared, job)
+
+    def _run_there(self, function: Callable[..., Result], shared: Parcel, job: Any) -> Result:
+        worker = self._idle.get()
+        try:
+            try:
+                return worker.call(function, self._world_parcel, shared, job)
+            except WorkerDied as death:
+                worker = self._replace(worker, death)
+            return worker.call(function, self._world_parcel, shared, job)
+        except WorkerDied as death:
+            raise RunFailed(
+                f"{death} So did the one before it, on the same job. If memory ran out, lower --workers; the "
+                "same command resumes from the last checkpoint."
+            ) from None
+        finally:
+            self._idle.put(worker)
+
+    def _ready(self, worker: Worker) -> Worker:
+        try:
+            worker.call(_settle_in, self._world_parcel)
+        except WorkerDied as death:
+            return self._replace(worker, death)
+        return worker
+
+    def _replace(self, dead: Worker, death: WorkerDied) -> Worker:
+        if self._closed or dead not in self._workers:
+            raise death
+        self._warn(f"{death} Another takes over its job.")
+        self._workers[self._workers.index(dead)] = worker = Worker()
+        dead.close()
+        worker.call(_settle_in, self._world_parcel)
+        return worker
+
+
+def _claim(task: _Task) -> bool:
+    """Take a task back from the workers' queue, if none has started it."""
+    if task.future is not None and task.future.cancel():
+        task.future = None
+    return task.future is None
+
+
+def _settle_in(world: Any) -> None:
+    from fedley.training.hardware import worker_conditions
+
+    _lasting.close()
+    _lasting.enter_context(worker_conditions())
+    world.warm_up()

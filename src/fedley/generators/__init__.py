@@ -1,0 +1,1 @@
+"""Sources of synthetic samples: parts that hold the role `generate`."""

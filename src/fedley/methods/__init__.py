@@ -1,0 +1,39 @@
+"""The registry of parts. Each paper has a file of its own, imported only when it is used."""
+
+from typing import TYPE_CHECKING
+
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.imports import import_object, plugins
+
+if TYPE_CHECKING:
+    from fedley.parts.part import Part
+
+METHODS = {
+    "fedavg": "fedley.methods.fedavg:FedAvg",
+    "fedeas": "fedley.methods.fedeas:FedEAS",
+    "fedlbw": "fedley.methods.fedlbw:FedLBW",
+    "fedprox": "fedley.methods.fedprox:FedProx",
+    "replay": "fedley.methods.replay:Replay",
+    "scaffold": "fedley.methods.scaffold:Scaffold",
+}
+GENERATORS = {"gaussian": "fedley.generators.gaussian:Gaussian"}
+
+
+def registered(kind: str) -> dict[str, str]:
+    """Name → `module:Class` for each `method` or `generator`. A plugin cannot take a built-in name."""
+    built_in = METHODS if kind == "method" else GENERATORS
+    return dict(sorted((plugins(f"{kind}s") | built_in).items()))
+
+
+def find_part(name: str, kind: str = "method") -> "type[Part]":
+    from fedley.parts.part import Part
+
+    reference = name if ":" in name else registered(kind).get(name)
+    if reference is None:
+        raise unknown_name(kind, name, registered(kind))
+    found = import_object(reference)
+    if not (isinstance(found, type) and issubclass(found, Part)):
+        raise Refused(f"The {kind} {name!r} is not a subclass of fedley.Part. Name a class that is.")
+    if ":" not in name and found.name != name:
+        raise Refused(f"The plugin {name!r} gives a part called {found.name!r}. Give the two the same name.")
+    return found

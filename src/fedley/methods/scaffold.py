@@ -1,0 +1,50 @@
+"""SCAFFOLD (Karimireddy et al., 2020), option II.
+
+    local step   y ← y − η(g − c_k + c)
+    afterwards   c_k⁺ = c_k − c + (x − y)/(τη)
+    server       c ← c + Σ P_k (c_k⁺ − c_k)
+
+Departures: updates and variates are weighted by size (P_k is a share of the whole population) where the paper
+takes plain means, and variates restart at each stage, since the objective has changed.
+"""
+
+import torch
+from torch import Tensor
+
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.server import Reply, Server
+from fedley.parts.state import Message
+
+
+class Scaffold(Part):
+    """Corrects each local gradient for the client's drift, by control variates."""
+
+    name = "scaffold"
+
+    def assumptions(self) -> dict[str, str]:
+        return {"extra_uploads": "A control variate the size of the model travels each way in every round."}
+
+    def begin_stage(self, server: Server) -> None:
+        server.state["variate"] = torch.zeros_like(server.model.parameters)
+
+    def send(self, server: Server) -> Message:
+        return server.state
+
+    def prepare(self, client: Client) -> None:
+        client.scratch["correction"] = client.inbox["variate"] - client.state.get("variate", 0)
+
+    def gradients(self, client: Client, gradient: Tensor) -> None:
+        gradient += client.scratch["correction"]
+
+    def report(self, client: Client) -> Message:
+        mean_step = (client.received.parameters - client.model.parameters) / (client.steps * client.lr)
+        change = mean_step - client.inbox["variate"]
+        client.state["variate"] = client.state.get("variate", 0) + change
+        return {"change": change}
+
+    def receive(self, server: Server, reply: Reply) -> None:
+        server.state["variate"].add_(reply.message["change"], alpha=reply.size / server.sizes.sum())
+
+    def end_task(self, client: Client) -> None:
+        client.state.clear()

@@ -1,0 +1,148 @@
+"""What a part sees of one client, and of one client's update."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fedley.parts.part import Part
+from fedley.parts.scene import Context
+from fedley.parts.state import Inbox, Message, State
+from fedley.training.network import Network
+from fedley.training.samples import Indices, Origin, Samples
+
+if TYPE_CHECKING:
+    from fedley.parts.visit import Visit
+
+
+class _VisitContext(Context):
+    def __init__(self, visit: "Visit", part: Part) -> None:
+        moment = visit.moment
+        super().__init__(visit.world, part, moment.round, moment.stage, moment.reached, visit.client)
+        self._visit = visit
+
+    @property
+    def size(self) -> int:
+        """The client's real samples in its current task."""
+        return len(self._visit.samples)
+
+    @property
+    def steps(self) -> int:
+        """The local steps taken, once training is over."""
+        return self._visit.steps
+
+    @property
+    def loss(self) -> float | None:
+        """The mean training loss, once training is over."""
+        return self._visit.loss
+
+    @property
+    def model(self) -> Network:
+        """The client's model: the global one before training, and its own from then on."""
+        return self._visit.model()
+
+    def note(self, name: str, value: float) -> None:
+        """Record a number for this client in the round's line of rounds.jsonl."""
+        self._visit.notes[f"{self._part.name}.{name}"] = float(value)
+
+
+class Client(_VisitContext):
+    """One client, as one part sees it. It shows no test data, no other client's, and no task not yet reached."""
+
+    def __init__(self, visit: "Visit", part: Part, stored: Message, offered: Message) -> None:
+        super().__init__(visit, part)
+        self.id = visit.client
+        #: This part's lasting values on this client. They are kept only if the client's upload is accepted.
+        self.state = State(stored, self.device)
+        #: What this part's `send`, or its `server.ask`, offers.
+        self.inbox = Inbox(offered, self.device)
+        #: For anything that must last from one hook to the next, within this round only.
+        self.scratch: dict[str, Any] = {}
+
+    @property
+    def samples(self) -> Samples:
+        """Its real samples of its current task."""
+        return self._visit.samples
+
+    @property
+    def task(self) -> int:
+        return int(self._world.stream.orders[self.id, self.stage])
+
+    @property
+    def classes(self) -> Indices:
+        """The classes of its current task, whether it holds samples of them or not."""
+        return np.array(self._world.stream.tasks[self.task])
+
+    @property
+    def old_classes(self) -> Indices:
+        """The classes of its earlier tasks."""
+        return self._world.stream.classes_of(self._world.stream.orders[self.id, : self.stage])
+
+    @property
+    def received(self) -> Network:
+        """A frozen copy of the global model that this round began with."""
+        return self._visit.received
+
+    def frozen(self, snapshot: Tensor) -> Network:
+        """A frozen model from a `snapshot()`, such as a teacher. Make it once a round, and keep it in `scratch`."""
+        return self._visit.frozen(snapshot)
+
+    def recall(self, rows: ArrayLike) -> Samples:
+        """Its own samples again, from `rows` that it kept, marked as replayed."""
+        rows = np.asarray(rows, np.int64)
+        stream = self._world.stream
+        met = stream.orders[self.id, : self.stage + 1]
+        allowed = (rows >= 0) & (stream.owners[rows] == self.id)
+        if not (allowed & np.isin(stream.task_of_class[stream.labels[rows]], met)).all():
+            raise ValueError(f"Client {self.id} can recall only its own real samples, of tasks that it has met.")
+        return self._world.train.samples(rows, Origin.REPLAYED)
+
+    def generate(self, wanted: Mapping[int, int]) -> tuple[Tensor, Indices]:
+        """Raw inputs and labels from the run's generator, for class → count. Unknown classes are left out."""
+        generator = self._world.method.holder("generate")
+        if generator is None:
+            raise ValueError(f"{self._part.name} calls generate, so its class should set uses_generator = True.")
+        source = self._world.train
+        inputs, labels = [torch.zeros(0, *source.shape, device=self.device)], []
+        for label, count in wanted.items():
+            made = generator.generate(self._visit.seen_by(generator), label, count) if count else None
+            if made is not None:
+                inputs.append(made.to(self.device))
+                labels += [label] * len(made)
+        self._visit.synthetic_samples += len(labels)
+        return source.standardise.undo(torch.cat(inputs), source.dtype), np.array(labels, np.int64)
+
+    def synthetic(self, raw: Tensor, labels: ArrayLike) -> Samples:
+        """Samples from raw inputs, such as those of `generate`. They are standardised like real ones."""
+        return self._world.train.synthetic(raw, np.asarray(labels, np.int64))
+
+    def fit(self) -> None:
+        """Train `model` as in an ordinary round, with every part's hooks. For a holder of `round`."""
+        self._visit.plan_training()
+        self._visit.train()
+
+
+class Update(_VisitContext):
+    """A trained model as the server sees it, for `weighting`."""
+
+    @property
+    def client(self) -> int:
+        return self._visit.client
+
+    @cached_property
+    def state(self) -> Message:
+        """A copy of this part's state on the server."""
+        return State(self._visit.moment.server_state, self.device)
+
+    @property
+    def proxy(self) -> Samples:
+        """The server's samples of the classes reached."""
+        return self._visit.lane.once("proxy", self._proxy)
+
+    def logits(self, samples: Samples) -> Tensor:
+        """As `model.logits`, but often much faster."""
+        return self._visit.logits(samples)

@@ -1,0 +1,88 @@
+"""A method: parts that have been checked to fit together."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.settings import Settings
+from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
+
+#: The hooks that never run once another part holds a role.
+VOIDED_BY = {
+    "combine": ("weighting",),
+    "round": ("weighting", "combine", "update", *EXCHANGE_HOOKS),
+}
+
+
+class Method:
+    def __init__(self, parts: Sequence[Part], generator: Part | None = None) -> None:
+        self.name = "+".join(part.name for part in parts)
+        self.parts = tuple(sorted([*parts, *filter(None, [generator])], key=lambda part: part.name))
+        self._holders = {hook: [part for part in self.parts if part.holds(hook)] for hook in HOOKS}
+        #: Whether a local step is plain SGD on the cross-entropy, which the fast paths compute.
+        self.plain_steps = not any(self._holders[hook] for hook in STEP_HOOKS)
+        for part in self.parts:
+            _check_part(part)
+        self._check_fit()
+
+    def using(self, hook: str) -> list[Part]:
+        return self._holders[hook]
+
+    def holder(self, role: str) -> Part | None:
+        return next(iter(self._holders[role]), None)
+
+    def part(self, name: str) -> Part:
+        return next(part for part in self.parts if part.name == name)
+
+    @property
+    def personal(self) -> bool:
+        return any(part.personal for part in self.using("predictor"))
+
+    def assumptions(self) -> dict[str, str]:
+        declared: dict[str, list[str]] = {}
+        for part in self.parts:
+            for key, sentence in part.assumptions().items():
+                declared.setdefault(key, []).append(sentence)
+        return {key: " ".join(declared[key]) for key in ASSUMPTIONS if key in declared}
+
+    def _check_fit(self) -> None:
+        for first, second in pairwise(self.parts):
+            if first.name == second.name:
+                raise Refused(f"The method has {first.name} twice. Keep one.")
+        for role in ROLES:
+            if len(holders := self.using(role)) > 1:
+                raise Refused(
+                    f"{holders[0].name} and {holders[1].name} both hold the role {role!r}, which only one part "
+                    "of a method can. Keep one of them."
+                )
+        for role, voided in VOIDED_BY.items():
+            if (holder := self.holder(role)) is None:
+                continue
+            for hook in voided + (TRAINING_HOOKS if role == "round" and not holder.fits else ()):
+                if others := self.using(hook):
+                    raise Refused(
+                        f"{holder.name} holds the role {role!r}, so {others[0].name}'s {hook!r} would have no "
+                        "effect. Keep one of them."
+                    )
+
+
+def _check_part(part: Part) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9-]*", part.name) or part.name in (*Settings.model_fields, "arm", "format"):
+        raise Refused(
+            f"A part cannot be called {part.name!r}. Give its class a `name` of lower-case letters, digits and "
+            "dashes that is not a setting's."
+        )
+    for key in part.assumptions():
+        if key not in ASSUMPTIONS:
+            raise unknown_name("assumption", key, ASSUMPTIONS, f" in {part.name}")
+    # A misspelt hook would silently never run.
+    for attribute, value in vars(type(part)).items():
+        if callable(value) and not attribute.startswith("_") and not hasattr(Part, attribute):
+            for hook in difflib.get_close_matches(attribute, HOOKS, n=1, cutoff=0.87):
+                if not part.holds(hook):
+                    raise Refused(
+                        f"{part.name} defines {attribute!r}, which is not a hook. Did you mean {hook!r}? If it "
+                        "is a helper, start its name with an underscore."
+                    )

@@ -1,0 +1,144 @@
+"""The base class of every part of a method."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fedley.parts.client import Client, Update
+    from fedley.parts.server import Reply, Server
+    from fedley.parts.state import Message
+    from fedley.training.network import Network, Outputs
+    from fedley.training.samples import Batch, Samples
+
+#: Hooks that one part of a method may hold at most.
+ROLES = ("objective", "weighting", "combine", "update", "round", "predictor", "generate")
+STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
+TRAINING_HOOKS = ("prepare", "data", "proximal", *STEP_HOOKS)
+EXCHANGE_HOOKS = ("report", "upload", "receive")
+STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
+HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS)))
+
+ASSUMPTIONS = ("raw_replay", "proxy_data", "task_id", "pretrained", "extra_uploads")
+
+
+class Part(BaseModel):
+    """One piece of a method. Its fields are its settings, and it overrides only the hooks that it needs.
+
+    A part never changes. What must last goes in `client.state` or `server.state`, which the engine moves
+    between workers and saves. Where several parts use a hook, they run in the order of their names, so
+    `a+b` is `b+a`.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    #: Its name in methods and settings. By default, the class's: `MyPart` is `my-part`.
+    name: ClassVar[str]
+    #: Whether it calls `client.generate`, so that the method needs the run's generator.
+    uses_generator: ClassVar[bool] = False
+    #: Whether its `predictor` takes each client's state, so that each client has a model of its own.
+    personal: ClassVar[bool] = False
+    #: For a holder of `round`: whether its clients call `client.fit`, so that other parts' training hooks run.
+    fits: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", cls.__name__.strip("_")).lower()
+
+    def assumptions(self) -> dict[str, str]:
+        """What it needs beyond FedAvg, for the report: a key of `ASSUMPTIONS` → a sentence."""
+        return {}
+
+    # On a client, in the order in which they run.
+
+    def prepare(self, client: "Client") -> None:
+        """Runs before training. Changes to `client.model` are trained on."""
+
+    def data(self, client: "Client", samples: "Samples") -> "Samples":
+        """The samples to train on, given those that the other parts have chosen so far."""
+        return samples
+
+    def proximal(self, client: "Client") -> float:
+        """μ, to add (μ/2)·‖parameters − received parameters‖² to the loss. Unlike `penalty`, it costs no speed."""
+        return 0.0
+
+    def objective(self, client: "Client", batch: "Batch", outputs: "Outputs") -> "Tensor":
+        """Role: the base loss, in place of the mean cross-entropy."""
+        raise NotImplementedError
+
+    def penalty(self, client: "Client", batch: "Batch", outputs: "Outputs") -> "Tensor":
+        """A term to add to the loss."""
+        raise NotImplementedError
+
+    def gradients(self, client: "Client", gradient: "Tensor") -> None:
+        """Change the step's gradient in place. It is a vector like `client.model.parameters`."""
+
+    def after_step(self, client: "Client") -> None:
+        """Runs after each local step."""
+
+    def report(self, client: "Client") -> "Message | None":
+        """Runs after training. What it returns travels with the update, to this part's `receive`."""
+        return None
+
+    def upload(self, client: "Client", delta: "Tensor") -> "Tensor":
+        """The change in the parameters to send, given the trained one: for clipping, noise or rescaling."""
+        return delta
+
+    def end_task(self, client: "Client") -> None:
+        """Runs as a stage ends, on every client that had data in it, asked or not."""
+
+    def generate(self, client: "Client", label: int, count: int) -> "Tensor | None":
+        """Role: `count` standardised synthetic inputs of a class, or None if the class is not known yet."""
+        raise NotImplementedError
+
+    # On the server.
+
+    def check(self, server: "Server") -> None:
+        """Runs before anything is trained or written. Raise `Refused` if the run cannot work."""
+
+    def begin_stage(self, server: "Server") -> None:
+        """Runs before a stage's first round."""
+
+    def begin_round(self, server: "Server") -> None:
+        """Runs once the cohort is drawn."""
+
+    def send(self, server: "Server") -> "Message | None":
+        """What this part's clients find in `client.inbox`."""
+        return None
+
+    def weighting(self, update: "Update") -> float:
+        """Role: an update's weight, in place of its size. Weights are normalised; 0 leaves an update out."""
+        raise NotImplementedError
+
+    def receive(self, server: "Server", reply: "Reply") -> None:
+        """Runs for each accepted update."""
+
+    def combine(self, server: "Server", replies: "Sequence[Reply]") -> "tuple[Tensor, Sequence[float] | None]":
+        """Role: one change from every `reply.delta` at once, and the clients' weights if it has any."""
+        raise NotImplementedError
+
+    def update(self, server: "Server", delta: "Tensor") -> "Tensor":
+        """Role: the step that the global parameters take, given the combined change."""
+        raise NotImplementedError
+
+    def round(self, server: "Server") -> None:
+        """Role: the whole round, made of `server.ask` calls, for a method that averages no weights."""
+        raise NotImplementedError
+
+    def end_round(self, server: "Server") -> None:
+        """Runs after a round that accepted an update. It may change `server.model`."""
+
+    def end_stage(self, server: "Server") -> None:
+        """Runs after a stage's last round, before the clients' `end_task` and the evaluation."""
+
+    def predictor(self, model: "Network", state: "Message", inputs: "Tensor") -> "Tensor":
+        """Role: class scores in place of the logits. `state` is the server's, or if `personal` a client's."""
+        raise NotImplementedError
+
+    def holds(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Part, hook)

@@ -1,0 +1,98 @@
+"""What a part sees of the server."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from fedley.parts.part import Part
+from fedley.parts.scene import Context, World
+from fedley.parts.state import Message, State
+from fedley.training.network import Network
+from fedley.training.samples import Indices, Samples
+
+if TYPE_CHECKING:
+    from fedley.parts.client import Client
+
+Offer = Message | Callable[[int], Message] | None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What one client sent to one part."""
+
+    client: int
+    message: Message
+    #: Its real samples in its current task, and the local steps that it took.
+    size: int
+    steps: int
+    #: Its weight, not yet normalised.
+    weight: float
+    #: The change in its parameters, in `combine` only.
+    delta: Tensor | None = None
+
+
+class Hub(Protocol):
+    """The engine's side of `Server`."""
+
+    world: World
+    model: Network
+    round: int
+    stage: int
+    reached: Indices
+    sizes: Indices
+    cohort: list[int]
+    states: dict[str, State]
+    notes: dict[str, object]
+
+    def ask(self, part: Part, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]: ...
+
+
+class Server(Context):
+    """The server, as one part sees it."""
+
+    def __init__(self, hub: Hub, part: Part) -> None:
+        super().__init__(hub.world, part, hub.round, hub.stage, hub.reached, "server")
+        self._hub = hub
+        #: The global model.
+        self.model = hub.model
+        #: This part's lasting values on the server.
+        self.state = hub.states[part.name]
+        #: The real samples that each client works on in this stage.
+        self.sizes = hub.sizes
+        #: The clients asked in this round; none between stages.
+        self.cohort = hub.cohort
+
+    @property
+    def proxy(self) -> Samples:
+        """The server's samples of the classes reached."""
+        return self._proxy()
+
+    @property
+    def tasks(self) -> Indices:
+        """The task that each client is on."""
+        return self._world.stream.orders[:, self.stage]
+
+    def ask(
+        self,
+        hook: "Callable[[Client], Message | None]",
+        clients: Iterable[int] | None = None,
+        offer: Offer = None,
+    ) -> Iterator[Reply]:
+        """Run a method of this part on clients, and yield what each returns. Its traffic is counted.
+
+        By default the clients are the cohort, or between stages all those with data. Within a round, dropout
+        applies; between stages everyone answers. `offer` adds to their inbox, and may be a function of the
+        client. Clients run only as the replies are read.
+        """
+        if getattr(hook, "__self__", None) is not self._part:
+            raise TypeError("server.ask takes a method of the part that calls it, such as self.statistics.")
+        if clients is None:
+            clients = self.cohort or np.flatnonzero(self.sizes).tolist()
+        return self._hub.ask(self._part, hook.__name__, sorted(set(map(int, clients))), offer)
+
+    def note(self, name: str, value: float) -> None:
+        """Record a number in the round's line of rounds.jsonl."""
+        self._hub.notes[f"{self._part.name}.{name}"] = float(value) if np.isfinite(float(value)) else None

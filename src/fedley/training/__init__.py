@@ -1,0 +1,1 @@
+"""Samples, networks, local training and scores."""

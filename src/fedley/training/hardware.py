@@ -1,0 +1,103 @@
+"""Choosing a device, and setting a process up so that it is fast and gives the same bits as any other."""
+
+import ctypes
+import gc
+import platform
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from fedley.core.errors import Refused
+from fedley.core.randomness import Key, keyed_seed
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` never picks mps, whose results have not been checked against the CPU's."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    missing_cuda = device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()
+    if missing_cuda or (device.type == "mps" and not torch.backends.mps.is_available()):
+        raise Refused(
+            f"PyTorch {torch.__version__} finds no {name} device on this machine. Use --device cpu, or install "
+            "a build of PyTorch for your GPU."
+        )
+    return device
+
+
+def speeds_up_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
+        return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return device.type == "mps" or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+@contextmanager
+def worker_conditions() -> Iterator[None]:
+    """One thread and fixed arithmetic, in a worker or in the user's process, whose own settings come back."""
+    _keep_freed_memory()
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)
+    # A full collection would walk all of PyTorch's objects, which takes longer than a small round.
+    gc.freeze()
+    try:
+        with (
+            threadpool_limits(1, user_api="blas"),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            matmul_precision("highest"),
+            own_randomness(),
+        ):
+            yield
+    finally:
+        gc.unfreeze()
+        torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def matmul_precision(precision: str) -> Iterator[None]:
+    before = torch.get_float32_matmul_precision()
+    if before == precision:
+        yield
+        return
+    torch.set_float32_matmul_precision(precision)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def own_randomness() -> Iterator[None]:
+    """Put the global generators back afterwards."""
+    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(pytorch)
+
+
+def seed_globals(device: torch.device, *key: Key) -> None:
+    """For dropout layers, and for parts that draw from a global generator."""
+    seed = keyed_seed(*key)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc hands activations back to the kernel after each step, and faults them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

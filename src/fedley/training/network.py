@@ -1,0 +1,144 @@
+"""Any `nn.Module`, with its tensors laid in flat vectors so that loading and summing are one operation."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fedley.training.blueprint import Blueprint
+from fedley.training.samples import Indices, Samples
+from fedley.training.weights import Weights
+
+#: The logit of a class that nobody has reached. Finite, so that a softmax's 0 times it is 0.
+MASKED = -1e9
+#: Multiplications in one pass without gradients: few enough for its activations to stay in the cache.
+PASS_COST = 300_000_000
+
+
+@dataclass(frozen=True)
+class Outputs:
+    logits: Tensor
+    _features: Tensor | None = None
+
+    @property
+    def features(self) -> Tensor:
+        """The input of the last linear layer."""
+        if self._features is None:
+            raise ValueError("The model has no nn.Linear layer, so it has no features.")
+        return self._features
+
+
+class Network:
+    """A model. Call it on inputs for `Outputs`, in which classes not yet reached are masked."""
+
+    def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
+        self.blueprint = blueprint
+        self.device = device
+        self.module = copy.deepcopy(blueprint.module).to(device).eval()
+        self.trainable = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
+        self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        #: True for each class that is masked, or None if there is none.
+        self.hidden: Tensor | None = None
+
+        stored = self.module.state_dict().keys()
+        buffers = dict(self.module.named_buffers())
+        self._unstored = [(tensor, tensor.clone()) for name, tensor in buffers.items() if name not in stored]
+        shared = [tensor for name, tensor in buffers.items() if name in stored]
+        floats = [tensor for tensor in shared if tensor.is_floating_point()]
+        self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
+
+        self._values = torch.empty(sum(tensor.numel() for tensor in self.trainable + floats), device=device)
+        trained = sum(tensor.numel() for tensor in self.trainable)
+        #: The trainable parameters as one vector, which shares their memory.
+        self.parameters, self._buffers = self._values[:trained], self._values[trained:]
+        for tensors, vector in ((self.trainable, self.parameters), (floats, self._buffers)):
+            for tensor, view in zip(tensors, self._views(vector, tensors), strict=True):
+                tensor.data = view.copy_(tensor.detach())
+
+    def __call__(self, inputs: Tensor) -> Outputs:
+        seen: list[Tensor] = []
+        if self.blueprint.head is None:
+            return Outputs(self.mask(self.module(self.arrange(inputs)).float()))
+        head = self.module.get_submodule(self.blueprint.head)
+        with head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0])):
+            logits = self.module(self.arrange(inputs))
+        return Outputs(self.mask(logits.float()), seen[-1].float() if seen else None)
+
+    def logits(self, samples: Samples) -> Tensor:
+        """The logits of many samples, in evaluation mode and without gradients."""
+        return self.infer(samples, lambda inputs: self(inputs).logits)
+
+    def features(self, samples: Samples) -> Tensor:
+        """As `logits`, for the input of the last linear layer."""
+        return self.infer(samples, lambda inputs: self(inputs).features)
+
+    def snapshot(self) -> Tensor:
+        """A copy of the parameters and float buffers, to keep in a state or to send."""
+        return self._values.clone()
+
+    def restore(self, snapshot: Tensor) -> None:
+        self._values.copy_(snapshot)
+
+    def split(self, vector: Tensor) -> list[Tensor]:
+        """Views of a vector like `parameters`, shaped like each of the module's trainable parameters."""
+        return self._views(vector, self.trainable)
+
+    @torch.no_grad()
+    def infer(self, samples: Samples, function: Callable[[Tensor], Tensor]) -> Tensor:
+        training = [layer for layer in self.module.modules() if layer.training]
+        self.module.eval()
+        size = min(samples.source.chunk, 1024 if self.device.type != "cpu" else self.pass_size)
+        results = [function(samples[start : start + size].inputs()) for start in range(0, len(samples) or 1, size)]
+        for layer in training:
+            layer.training = True
+        return torch.cat(results)
+
+    @property
+    def pass_size(self) -> int:
+        return max(32, PASS_COST // self.blueprint.cost)
+
+    def weights(self) -> Weights:
+        """The live state: its float vectors are not copies."""
+        counters = [tensor.flatten().long() for tensor in self._counters]
+        joined = torch.cat(counters) if counters else torch.zeros(0, dtype=torch.int64, device=self.device)
+        return Weights(self.parameters, self._buffers, joined)
+
+    def load(self, weights: Weights) -> None:
+        self.parameters.copy_(weights.parameters)
+        self._buffers.copy_(weights.buffers)
+        sizes = [tensor.numel() for tensor in self._counters]
+        for tensor, values in zip(self._counters, weights.counters.split(sizes), strict=True):
+            tensor.copy_(values.view(tensor.shape))
+        # Or one client's traces would reach the next one on the same worker.
+        for tensor, initial in self._unstored:
+            tensor.copy_(initial)
+
+    def reach(self, classes: Indices) -> None:
+        """Mask every class but these."""
+        self.hidden = None
+        if len(classes) < self.blueprint.outputs:
+            hidden = torch.ones(self.blueprint.outputs, dtype=torch.bool)
+            hidden[classes.tolist()] = False
+            self.hidden = hidden.to(self.device)
+
+    def mask(self, logits: Tensor) -> Tensor:
+        return logits if self.hidden is None else logits.masked_fill(self.hidden, MASKED)
+
+    def arrange(self, inputs: Tensor) -> Tensor:
+        if not self.blueprint.channels_last:
+            return inputs
+        # contiguous() would leave one-channel images with strides that read as channels-first.
+        return torch.empty_like(inputs, memory_format=torch.channels_last).copy_(inputs)
+
+    def _views(self, vector: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        views = []
+        for tensor, values in zip(tensors, vector.split([tensor.numel() for tensor in tensors]), strict=True):
+            if tensor.dim() == 4 and self.blueprint.channels_last:
+                count, channels, height, width = tensor.shape
+                views.append(values.view(count, height, width, channels).permute(0, 3, 1, 2))
+            else:
+                views.append(values.view(tensor.shape))
+        return views

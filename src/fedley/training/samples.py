@@ -1,0 +1,157 @@
+"""Samples as row numbers, which become standardised tensors only when a step needs them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from fedley.data.dataset import Split
+
+Indices = NDArray[np.int64]
+
+#: Bounds the memory of one forward pass, and of the inputs that a client prepares at once.
+CHUNK_VALUES = 2_000_000
+
+
+class Origin(IntEnum):
+    REAL = 0
+    SYNTHETIC = 1
+    REPLAYED = 2
+
+
+class Standardiser:
+    """Maps raw inputs to a model's inputs and back."""
+
+    def __init__(self, mean: ArrayLike, std: ArrayLike, shape: tuple[int, ...], device: torch.device) -> None:
+        by_first_axis = (-1,) + (1,) * (len(shape) - 1)
+        self.mean = torch.tensor(mean, dtype=torch.float32, device=device).view(by_first_axis)
+        self.std = torch.tensor(std, dtype=torch.float32, device=device).view(by_first_axis)
+        self._scale = 1 / self.std
+
+    def __call__(self, raw: Tensor) -> Tensor:
+        return raw.to(self.mean.device, torch.float32, copy=True).sub_(self.mean).mul_(self._scale)
+
+    def undo(self, inputs: Tensor, dtype: torch.dtype) -> Tensor:
+        raw = inputs * self.std + self.mean
+        return raw.round_().clamp_(0, 255).to(dtype) if dtype == torch.uint8 else raw
+
+
+class Source:
+    """A split's inputs. With `resident` they are copied to the device once, and gathered there."""
+
+    def __init__(self, split: Split, standardise: Standardiser, classes: int, resident: bool) -> None:
+        self.labels = split.labels
+        self.standardise = standardise
+        self.classes = classes
+        self.device = standardise.mean.device
+        self.shape = tuple(split.inputs.shape[1:])
+        self.dtype = torch.uint8 if split.inputs.dtype == np.uint8 else torch.float32
+        self.chunk = max(1, CHUNK_VALUES // int(np.prod(self.shape)))
+        self._inputs = np.asarray(split.inputs)
+        self._resident = torch.tensor(self._inputs, device=self.device) if resident else None
+
+    def gather(self, rows: Indices) -> Tensor:
+        if self._resident is None:
+            return torch.from_numpy(self._inputs.take(rows, axis=0))
+        return self._resident[self.on_device(rows)]
+
+    def on_device(self, array: NDArray[Any]) -> Tensor:
+        return torch.tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
+
+    def samples(self, rows: Indices, origin: Origin = Origin.REAL) -> "Samples":
+        return Samples(self, rows, self.labels[rows], np.full(len(rows), origin, np.int8))
+
+    def synthetic(self, raw: Tensor, labels: Indices) -> "Samples":
+        if raw.shape != (len(labels), *self.shape) or raw.dtype != self.dtype:
+            raise ValueError(
+                f"{len(labels)} synthetic samples should be {self.dtype} of shape {(len(labels), *self.shape)}, "
+                f"like the raw data, but are {raw.dtype} of shape {tuple(raw.shape)}."
+            )
+        origins = np.full(len(labels), Origin.SYNTHETIC, np.int8)
+        return Samples(self, ~np.arange(len(labels)), labels, origins, raw.to(self.device))
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Tensor
+    labels: Tensor
+    #: Each sample's `Origin`.
+    origins: Tensor
+    #: Each sample's place among those that the client trains on.
+    positions: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, span: slice) -> "Batch":
+        return Batch(self.inputs[span], self.labels[span], self.origins[span], self.positions[span])
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Labelled samples. Index them like a NumPy array, and join them with `+`."""
+
+    source: Source
+    #: Rows of the training data. A synthetic sample has ~i, for row i of `made`.
+    rows: Indices
+    labels: Indices
+    origins: NDArray[np.int8]
+    made: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Any) -> "Samples":
+        if isinstance(which, Tensor):
+            which = which.cpu().numpy()
+        rows, labels, origins = (np.atleast_1d(array[which]) for array in (self.rows, self.labels, self.origins))
+        return Samples(self.source, rows, labels, origins, self.made)
+
+    def __add__(self, other: "Samples") -> "Samples":
+        return Samples.join([self, other])
+
+    @staticmethod
+    def join(groups: "list[Samples]") -> "Samples":
+        rows, made, made_so_far = [], [], 0
+        for group in groups:
+            if group.made is None:
+                rows.append(group.rows)
+            else:
+                rows.append(np.where(group.rows < 0, group.rows - made_so_far, group.rows))
+                made.append(group.made)
+                made_so_far += len(group.made)
+        return Samples(
+            groups[0].source,
+            np.concatenate(rows),
+            np.concatenate([group.labels for group in groups]),
+            np.concatenate([group.origins for group in groups]),
+            torch.cat(made) if made else None,
+        )
+
+    def counts(self) -> Indices:
+        """The samples of each class of the data set."""
+        return np.bincount(self.labels, minlength=self.source.classes)
+
+    def inputs(self) -> Tensor:
+        """All the inputs, standardised. For many samples, `batches` needs less memory."""
+        raw = self.source.gather(np.maximum(self.rows, 0))
+        if self.made is not None:
+            places = np.flatnonzero(self.rows < 0)
+            chosen = self.made.index_select(0, self.source.on_device(~self.rows[places]))
+            raw.index_copy_(0, self.source.on_device(places), chosen)
+        return self.source.standardise(raw)
+
+    def batch(self, positions: Indices) -> Batch:
+        chosen, on_device = self[positions], self.source.on_device
+        return Batch(chosen.inputs(), on_device(chosen.labels), on_device(chosen.origins), on_device(positions))
+
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
+        """The samples in order."""
+        size = size or self.source.chunk
+        for start in range(0, len(self), size):
+            yield self.batch(np.arange(start, min(start + size, len(self))))

@@ -1,0 +1,71 @@
+"""Recognising a model that ends in linear layers with ReLU between, whose gradients need no autograd."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fedley.training.network import MASKED, Network
+
+#: A linear layer's weight (outputs × inputs) and bias.
+Layer = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Stack:
+    #: What runs before the linear layers, or None if the inputs are only flattened.
+    trunk: nn.Sequential | None
+    #: Where the linear layers' weights and biases start in the network's list of trainable parameters.
+    first: int
+
+    def layers(self, network: Network, vector: Tensor) -> list[Layer]:
+        """The linear layers' parts of a vector like `network.parameters`."""
+        pieces = network.split(vector)[self.first :]
+        return list(zip(pieces[::2], pieces[1::2], strict=True))
+
+
+def find_stack(network: Network) -> Stack | None:
+    """Types must match exactly and carry no hooks, since a subclass or a hook may compute anything."""
+    module = network.module
+    if _is_plain(module, nn.Sequential):
+        modules = list(module._modules.values())
+    elif _is_plain(module, nn.Linear):
+        modules = [module]
+    else:
+        return None
+    if not modules or not _is_plain(modules[-1], nn.Linear):
+        return None
+    start = len(modules) - 1
+    while start >= 2 and _is_plain(modules[start - 1], nn.ReLU) and _is_plain(modules[start - 2], nn.Linear):
+        start -= 2
+
+    trunk = nn.Sequential(*modules[:start])  # type: ignore[arg-type]
+    own = [tensor for layer in modules[start::2] for tensor in (layer.weight, layer.bias)]  # type: ignore[union-attr]
+    in_trunk = [tensor for tensor in trunk.parameters() if tensor.requires_grad]
+    # Rules out missing biases, and frozen or tied weights.
+    if [id(tensor) for tensor in in_trunk + own] != [id(tensor) for tensor in network.trainable]:
+        return None
+    only_flattens = all(_is_plain(layer, nn.Flatten) for layer in trunk)
+    return Stack(None if only_flattens else trunk, len(in_trunk))
+
+
+def _is_plain(module: nn.Module | None, kind: type[nn.Module]) -> bool:
+    if module is None or type(module) is not kind or "forward" in vars(module):
+        return False
+    return not (
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def cross_entropy_step(logits: Tensor, labels: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each row's log-likelihood, and its loss's gradient in the logits. `labels` is a column."""
+    if hidden is not None:
+        logits.masked_fill_(hidden, MASKED)
+    log_probabilities = logits.log_softmax(-1)
+    likelihoods = log_probabilities.gather(-1, labels)
+    return likelihoods, log_probabilities.exp_().scatter_(-1, labels, likelihoods.expm1())
+
+
+def through_relu(gradient: Tensor, activations: Tensor) -> Tensor:
+    passed: Tensor = torch.ops.aten.threshold_backward.default(gradient, activations, 0)
+    return passed
