@@ -1,0 +1,44 @@
+"""Turns a Fedley run into a job, so that a peer trains on the same clients in the same rounds."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contenders.job import Job
+from benchmarks.harness.fedley_cli import FedleyRun
+
+RESERVE = -1
+
+
+def job_like(run: FedleyRun, data: Path) -> Job:
+    rows, tasks, orders = _rows(run, data), run.stream["tasks"], run.stream["orders"]
+    shards = [
+        [row for label in tasks[order[stage]] for row in rows[client, label]]
+        for stage in range(len(tasks))
+        for client, order in enumerate(orders)
+    ]
+    selected = [[line["stage"] * len(orders) + client for client in line["selected"]] for line in run.rounds]
+    return Job(
+        data=str(data),
+        model=run.config["model"],
+        batch_size=run.config["batch_size"],
+        lr=run.config["lr"],
+        seed=run.config["seed"],
+        shards=shards,
+        cohorts=[[shard for shard in cohort if shards[shard]] for cohort in selected],
+    )
+
+
+def reserve_rows(run: FedleyRun, data: Path) -> list[int]:
+    return [row for (owner, _), rows in _rows(run, data).items() if owner == RESERVE for row in rows]
+
+
+def _rows(run: FedleyRun, data: Path) -> dict[tuple[int, int], list[int]]:
+    """By owner and class."""
+    labels = np.load(data / "y_train.npy")
+    rows = defaultdict(list)
+    for label, owners in enumerate(run.stream["owners"]):
+        for row, owner in zip(np.flatnonzero(labels == label).tolist(), owners, strict=True):
+            rows[owner, label].append(row)
+    return rows
