@@ -37,9 +37,7 @@ def with_loss_weights(job: Job, run: FedleyRun) -> Job:
 
 
 def with_as_many_samples(job: Job, run: FedleyRun) -> Job:
-    return replace(
-        job, extra_samples=round((run.summary["samples_trained"] - job.samples_trained) / job.visits)
-    )
+    return replace(job, extra_samples=round((run.summary["samples_trained"] - job.samples_trained) / job.visits))
 
 
 @dataclass(frozen=True)
@@ -85,9 +83,7 @@ class Timing:
 def time_arm(arm: Arm, workload: Workload, data: Path) -> Timing:
     progress(f"{workload.name}: {arm.name}")
     stage_rounds = max(1, workload.rounds // arm.tasks)
-    run = fedley_cli.run(
-        workload.settings(reserve=RESERVE, tasks=arm.tasks, rounds=stage_rounds, **arm.settings)
-    )
+    run = fedley_cli.run(workload.settings(reserve=RESERVE, tasks=arm.tasks, rounds=stage_rounds, **arm.settings))
     if arm.plain_job is None:
         return Timing(run, None)
     outcome, _ = PLAIN.run(arm.plain_job(job_like(run, data), run))
@@ -142,9 +138,7 @@ def main() -> bool:
     all_ran = True
     with fashion.prepared() as data:
         for workload in (WORKLOADS[name] for name in arguments.workloads):
-            all_ran &= compare(
-                arms, replace(workload, rounds=arguments.rounds or workload.short_rounds), data
-            )
+            all_ran &= compare(arms, replace(workload, rounds=arguments.rounds or workload.short_rounds), data)
     return all_ran
 
 

@@ -73,9 +73,7 @@ def measure_peer(peer: Peer, job: Job) -> Measurement:
     )
 
 
-def race(
-    workload: Workload, seeds: int, peer_seeds: dict[Peer, int], data: Path
-) -> tuple[Results, list[str]]:
+def race(workload: Workload, seeds: int, peer_seeds: dict[Peer, int], data: Path) -> tuple[Results, list[str]]:
     """Runs all contenders on one seed before the next, so that the machine's drift hits them alike."""
     results: Results = defaultdict(dict)
     failures = []

@@ -71,10 +71,6 @@ def _torchrun(processes: int) -> list[str]:
 
 PLAIN = Peer("plain", "a plain PyTorch loop, all cores as threads", "plain", "plain_loop")
 PFL = Peer("pfl", "pfl-research in one process, all cores as threads", "pfl", "pfl_simulation")
-PFL_TORCHRUN = Peer(
-    "pfl-torchrun", "pfl-research, a process a core", "pfl", "pfl_simulation", under_torchrun=True
-)
-FLOWER = Peer(
-    "flower", "Flower's simulation, an actor a core", "flower", "flower_simulation", starts_ray=True
-)
+PFL_TORCHRUN = Peer("pfl-torchrun", "pfl-research, a process a core", "pfl", "pfl_simulation", under_torchrun=True)
+FLOWER = Peer("flower", "Flower's simulation, an actor a core", "flower", "flower_simulation", starts_ray=True)
 PEERS = {peer.name: peer for peer in (PLAIN, PFL, PFL_TORCHRUN, FLOWER)}

@@ -38,10 +38,6 @@ class Workload:
         return f"`{self.model}`, {self.cohort} of {self.clients:,} clients a round, batch {self.batch_size}"
 
 
-MANY = Workload(
-    "many", "mlp", clients=1000, cohort=100, rounds=30, short_rounds=12, batch_size=20, target_speedup=6.0
-)
-CNN = Workload(
-    "cnn", "cnn", clients=100, cohort=10, rounds=20, short_rounds=4, batch_size=32, target_speedup=1.9
-)
+MANY = Workload("many", "mlp", clients=1000, cohort=100, rounds=30, short_rounds=12, batch_size=20, target_speedup=6.0)
+CNN = Workload("cnn", "cnn", clients=100, cohort=10, rounds=20, short_rounds=4, batch_size=32, target_speedup=1.9)
 WORKLOADS = {workload.name: workload for workload in (MANY, CNN)}

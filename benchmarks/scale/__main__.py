@@ -23,9 +23,7 @@ CHECKS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     "busy-core": cores.busy_core,
     "scaffold": storage.scaffold,  # last, since it leaves the disk busy
 }
-METHOD = (
-    f"Memory is the proportional set size of all processes; up to {NOISE_MEGABYTES} MB counts as no growth."
-)
+METHOD = f"Memory is the proportional set size of all processes; up to {NOISE_MEGABYTES} MB counts as no growth."
 
 
 def main() -> bool:

@@ -45,9 +45,7 @@ class Bench:
         os.sync()  # or the kernel writes it out during a timed run
         return path
 
-    def run_on_noise(
-        self, out: Path, settings: Mapping[str, Any], watcher: process.Watcher | None = None
-    ) -> FedleyRun:
+    def run_on_noise(self, out: Path, settings: Mapping[str, Any], watcher: process.Watcher | None = None) -> FedleyRun:
         # A low rate, since there is nothing to learn and a diverged run would end early.
         usual = {"model": "mlp", "alpha": "iid", "reserve": 0, "batch_size": 20, "lr": 0.001}
         return fedley_cli.run_into(out, {**usual, **settings}, watcher, self.env)

@@ -50,9 +50,5 @@ def _until_first_round(out: Path, env: dict[str, str]) -> tuple[float, int]:
             sightings.append(elapsed)
 
     # A second round, so that the first one's line does not wait for an evaluation.
-    run = fedley_cli.run_into(
-        out, {**fedley_cli.TINY_RUN, "data": CIFAR, "model": "cnn", "rounds": 2}, look, env
-    )
-    return min(sightings, default=run.process_seconds), run.summary["train_samples"] + run.summary[
-        "test_samples"
-    ]
+    run = fedley_cli.run_into(out, {**fedley_cli.TINY_RUN, "data": CIFAR, "model": "cnn", "rounds": 2}, look, env)
+    return min(sightings, default=run.process_seconds), run.summary["train_samples"] + run.summary["test_samples"]

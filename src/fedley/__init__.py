@@ -1,1 +1,52 @@
-"""Federated learning when clients differ."""
+"""Federated learning when clients differ. The names here, and `fedley.testing`, are the public interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fedley.core.errors import Diverged, FedleyError, Refused, RunFailed
+from fedley.core.version import VERSION
+
+if TYPE_CHECKING:
+    from fedley.parts.client import Client, Update
+    from fedley.parts.part import Part
+    from fedley.parts.server import Reply, Server
+    from fedley.records.run import Run
+    from fedley.streams.stream import Stream
+    from fedley.studies.single import run
+    from fedley.studies.streaming import stream
+    from fedley.studies.trained import Predictions, TrainedModel, load
+    from fedley.training.network import Network, Outputs
+    from fedley.training.samples import Batch, Origin, Samples
+
+__version__ = VERSION
+
+# Imported on first use, since some load PyTorch.
+_HOMES = {
+    "parts.client": ("Client", "Update"),
+    "parts.part": ("Part",),
+    "parts.server": ("Reply", "Server"),
+    "records.run": ("Run",),
+    "streams.stream": ("Stream",),
+    "studies.single": ("run",),
+    "studies.streaming": ("stream",),
+    "studies.trained": ("Predictions", "TrainedModel", "load"),
+    "training.network": ("Network", "Outputs"),
+    "training.samples": ("Batch", "Origin", "Samples"),
+}
+
+__all__ = [
+    "Batch", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part", "Predictions",
+    "Refused", "Reply", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel", "Update",
+    "__version__", "load", "run", "stream",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"fedley.{home}"), name)
+    raise AttributeError(f"module 'fedley' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

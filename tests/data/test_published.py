@@ -28,9 +28,7 @@ def test_digits(load):
     assert data.digest == "a1579e6a8f43b219bd5c54429730fc6faf27dc919cb9ca206351fa9c30a662f7"
 
 
-@pytest.mark.skipif(
-    not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="needs dataset-fashion-mnist"
-)
+@pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="needs dataset-fashion-mnist")
 def test_fashion_mnist_where_debian_puts_it(load):
     data = load("fashion-mnist")
     assert (len(data.train), len(data.test), data.classes[data.train.labels[0]]) == (
@@ -76,9 +74,7 @@ def test_cifar10_as_binary_files_and_as_parquet_has_one_digest(load, write, tmp_
     features = '{"info": {"features": {"label": {"_type": "ClassLabel", "names": ["plane", "car"]}}}}'
     table = pa.table({"img": cells, "label": LABELS.astype(int), "writer": [0] * 6 + [1] * 6})
     for split in ("train", "test"):
-        pq.write_table(
-            table.replace_schema_metadata({"huggingface": features}), write("", f"hub/{split}.parquet")
-        )
+        pq.write_table(table.replace_schema_metadata({"huggingface": features}), write("", f"hub/{split}.parquet"))
     assert load(tmp_path / "hub").digest == data.digest
     assert load(tmp_path / "hub", client_column="writer").sites == ("0", "1")
     for folder in ("hub", "bin"):
@@ -95,9 +91,7 @@ def test_svhn_calls_the_digit_zero_ten(load, tmp_path):
     from scipy.io import savemat
 
     for split in ("train", "test", "extra"):
-        savemat(
-            tmp_path / f"{split}_32x32.mat", {"X": IMAGES.transpose(2, 3, 1, 0), "y": 10 - LABELS[:, None]}
-        )
+        savemat(tmp_path / f"{split}_32x32.mat", {"X": IMAGES.transpose(2, 3, 1, 0), "y": 10 - LABELS[:, None]})
     data = load(tmp_path)
     np.testing.assert_array_equal(data.train.inputs, IMAGES)
     assert (data.classes, data.train.labels.tolist()) == (("0", "9"), LABELS.tolist())

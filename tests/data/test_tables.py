@@ -13,10 +13,7 @@ from fedley.core.errors import Refused
 from fedley.data import limits, read_unlabelled
 
 HEADER = ["label", "weight", "income", "colour"]
-ROWS = [
-    [["NA", "EU", "None"][row % 3], row * 1.25 - 3, 900 + 750 * row, ["red", "grün"][row % 2]]
-    for row in range(30)
-]
+ROWS = [[["NA", "EU", "None"][row % 3], row * 1.25 - 3, 900 + 750 * row, ["red", "grün"][row % 2]] for row in range(30)]
 
 
 def text(rows=(HEADER, *ROWS), delimiter=",", end="\n"):
@@ -181,9 +178,7 @@ def test_an_ambiguous_number_needs_a_setting(load, write):
 
 
 def test_true_numbers_in_a_workbook_are_never_ambiguous(load, write):
-    path = write(
-        workbook(Data=[["a", "b", "label"], *[[1.125, "2,5", "x"], [3.375, "4,5", "y"]] * 5]), "a.xlsx"
-    )
+    path = write(workbook(Data=[["a", "b", "label"], *[[1.125, "2,5", "x"], [3.375, "4,5", "y"]] * 5]), "a.xlsx")
     assert all_rows(load, path)[0].tolist() == [1.125, 2.5]
 
 

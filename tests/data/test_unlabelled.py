@@ -15,9 +15,7 @@ def encoding(load, write):
 
 
 def test_a_table_is_encoded_as_in_training_and_no_row_shifts(encoding, write):
-    found = read_unlabelled(
-        write("New trees\nKind,extra,size\nOAK,1,7\n\nash,2,8\nelm,3,\n", "new.csv"), encoding
-    )
+    found = read_unlabelled(write("New trees\nKind,extra,size\nOAK,1,7\n\nash,2,8\nelm,3,\n", "new.csv"), encoding)
     assert found.inputs.tolist() == [[0, 1, 7], [0, 0, 8], [1, 0, 4]]
     assert found.names == ("1", "3", "4")
     assert any("'ash' in kind" in note for note in found.notes)

@@ -42,9 +42,7 @@ def stream_document(clients=3, classes=4, tasks=1, **changes):
     } | changes
 
 
-def make_run(
-    folder: Path, accuracy=0.8, *, stream=None, curve=None, ended=True, records=None, **changes
-) -> Run:
+def make_run(folder: Path, accuracy=0.8, *, stream=None, curve=None, ended=True, records=None, **changes) -> Run:
     """A run that climbs to `accuracy`. `records` change rounds by number, `changes` the summary."""
     stream = stream or stream_document()
     tasks, clients = len(stream["tasks"]), len(stream["counts"])
@@ -132,9 +130,7 @@ def make_study(folder: Path, *points: tuple[dict, Mapping[str, Sequence]], **ind
         for arm, results in arms.items():
             for seed, result in enumerate(results):
                 error = result if isinstance(result, str) else None
-                runs.append(
-                    StudyRun(arm=arm, seed=seed, point=point, folder=f"runs/{len(runs)}", error=error)
-                )
+                runs.append(StudyRun(arm=arm, seed=seed, point=point, folder=f"runs/{len(runs)}", error=error))
                 if isinstance(result, float | dict):
                     make_run(
                         folder / runs[-1].folder,

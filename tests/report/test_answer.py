@@ -71,8 +71,7 @@ def test_the_headline_counts_leads_and_the_findings_name_each_setting(tmp_path):
         ({"alpha": "iid"}, {"a": BASE, "b": [0.55, 0.5, 0.6]}),
     )
     assert answer.headline(comparison) == (
-        "b leads in 2 of 3 settings and a in 1. "
-        "The seeds tell the leader from all the rest in 1 of 3 settings."
+        "b leads in 2 of 3 settings and a in 1. The seeds tell the leader from all the rest in 1 of 3 settings."
     )
     starts = [finding.split(" leads")[0] for finding in answer.findings(comparison)]
     assert starts == ["α = 0.1: b", "α = 1: b", "α = iid: a"]
@@ -121,8 +120,7 @@ def test_equal_arms_rarely_give_a_clear_leader(arm_count):
 
     studies = np.random.default_rng(0).normal(0.5, 0.02, (1000, arm_count, 3)).tolist()
     settings = (
-        Setting({}, "", [arm(str(at), one) for at, one in enumerate(study)], None, ACCURACY)
-        for study in studies
+        Setting({}, "", [arm(str(at), one) for at, one in enumerate(study)], None, ACCURACY) for study in studies
     )
     # 5% of 1,000, and two standard errors.
     assert sum(not setting.contenders for setting in settings) <= 64

@@ -91,9 +91,7 @@ def test_many_clients_and_rounds_give_a_small_page_that_keeps_spikes(tmp_path):
 
 def test_names_stay_text(tmp_path):
     stream = stream_document(2, 2) | {"classes": [AWKWARD, "<i>"], "sites": ["</svg><u>", "\udc80"]}
-    run = make_run(
-        tmp_path, stream=stream, data=AWKWARD, data_notes=[AWKWARD], records={1: {"rejected": [0]}}
-    )
+    run = make_run(tmp_path, stream=stream, data=AWKWARD, data_notes=[AWKWARD], records={1: {"rejected": [0]}})
     page = Page(write_run_report(run))
     assert not page.all("b") + page.all("i") + page.all("u")
     for text in (page.text, words(run_table(run), 200)):

@@ -27,7 +27,5 @@ def test_differences_pair_by_seed_and_skip_seeds_that_either_lacks():
 
 
 def test_a_least_deviation_widens_only_an_interval_below_it():
-    assert estimate([0.5, 0.5]).interval_at(0.95, least_sd=0.01) == pytest.approx(
-        (0.410154, 0.589846), abs=1e-6
-    )
+    assert estimate([0.5, 0.5]).interval_at(0.95, least_sd=0.01) == pytest.approx((0.410154, 0.589846), abs=1e-6)
     assert estimate([0.4, 0.6]).interval_at(0.95, least_sd=0.01) == estimate([0.4, 0.6]).interval

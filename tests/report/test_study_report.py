@@ -118,9 +118,7 @@ def test_curves_are_means_in_a_band_of_one_deviation(tmp_path):
 def test_the_ranking_is_drawn_only_if_it_changes(tmp_path):
     steady = [({"clients": count}, {"a": [0.5], "b": [0.6]}) for count in (2, 4, 8, 16)]
     assert plots(grid_plots.ranking, tmp_path / "steady", *steady) == []
-    (plot,) = plots(
-        grid_plots.ranking, tmp_path / "turning", *steady, ({"clients": 32}, {"a": [0.7], "b": [0.6]})
-    )
+    (plot,) = plots(grid_plots.ranking, tmp_path / "turning", *steady, ({"clients": 32}, {"a": [0.7], "b": [0.6]}))
     assert "".join(text.get_text() for text in plot.figure.axes[0].texts) == "1212121221"
 
 

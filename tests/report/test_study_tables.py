@@ -47,9 +47,7 @@ def test_rounds_to_reach_own_up_to_seeds_that_never_do(tmp_path):
 
 
 def test_ranks_and_the_overview(tmp_path):
-    comparison = compared(
-        tmp_path, ({"rho": 0.0}, ARMS), ({"rho": 1.0}, {"a": [0.5] * 3, "b": [0.3, 0.4, 0.5]})
-    )
+    comparison = compared(tmp_path, ({"rho": 0.0}, ARMS), ({"rho": 1.0}, {"a": [0.5] * 3, "b": [0.3, 0.4, 0.5]}))
     assert study_tables.ranks_table(comparison).rows == [
         ["b", "1.5", "1", "2", "1 of 2", "1"],
         ["a", "1.5", "1", "2", "1 of 2", "0"],

@@ -14,7 +14,7 @@ from fedley.core.errors import Refused, unknown_name
 def import_object(reference: str) -> Any:
     """Load `module:name` or `path/to/file.py:name`. Modules in the current folder are found too."""
     location, _, name = reference.rpartition(":")
-    if location == "__main__" or "<" in name:
+    if "<" in name or (location == "__main__" and not hasattr(sys.modules[location], name)):
         raise Refused(
             f"{reference!r} was defined in a script or notebook, so it cannot be loaded by name. Pass the "
             "object itself in Python, or move it to the top level of a module and give module:name."

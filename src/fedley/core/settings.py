@@ -13,7 +13,7 @@ MOST_CLIENTS = 1_000_000
 #: What a saved stream fixes, beside its seed.
 STREAM_SHAPE = ("clients", "alpha", "tasks", "rho", "reserve", "min_samples")
 #: Where and how fast a run goes. These may change on resume.
-EXECUTION_KEYS = ("workers", "device", "engine", "tensorboard")
+EXECUTION_KEYS = ("workers", "device", "engine", "checkpoint_every", "tensorboard")
 
 
 class StreamSettings(DataSettings):
@@ -22,7 +22,8 @@ class StreamSettings(DataSettings):
     stream: str | None = Field(None, description="A saved stream to use in place of building one.")
     clients: int = Field(10, ge=1, le=MOST_CLIENTS, description="The number of simulated clients.")
     alpha: float | Literal["iid"] = Field(
-        0.5, description="The Dirichlet concentration of each class over clients (lower is more skewed), or iid."
+        0.5,
+        description="The Dirichlet concentration of each class over clients (lower is more skewed), or iid.",
     )
     tasks: int = Field(1, ge=1, description="The number of tasks that the classes are cut into.")
     rho: float = Field(0.0, ge=0, le=1, description="How far task orders differ: 0 is shared, 1 is random.")
@@ -72,6 +73,9 @@ class Settings(StreamSettings):
     workers: int | None = Field(None, ge=1, description="Single-threaded workers; every permitted core if unset.")
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
     engine: Literal["local"] = Field("local", description="Where jobs run: local is this machine.")
+    checkpoint_every: int | None = Field(
+        None, ge=1, description="Rounds between checkpoints; if unset, as often as costs under 3% of the time."
+    )
     tensorboard: bool = Field(False, description="Also log each round for TensorBoard, in the run folder.")
 
     @field_validator("device")

@@ -57,9 +57,7 @@ def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | 
     values = [label_values(arrays[y], y) for _, y in pairs]
     for (x, y), found in zip(pairs, values, strict=True):
         if (count := _length(arrays[x], x)) != len(found):
-            raise Refused(
-                f"{x} has {counted(count, 'sample')} but {y} has {len(found):,}. Give a label each."
-            )
+            raise Refused(f"{x} has {counted(count, 'sample')} but {y} has {len(found):,}. Give a label each.")
     if len({found.dtype.kind for found in values}) > 1:
         values = [found.astype(object) for found in values]
     coded = labels.from_values(np.concatenate(values))
@@ -105,9 +103,7 @@ def array_pairs(name: str, keys: set[str]) -> list[tuple[str, str]]:
 
 def holds_pictures(samples: Any) -> bool:
     pillow = sys.modules.get("PIL.Image")
-    return bool(
-        pillow and isinstance(samples, list | tuple) and samples and isinstance(samples[0], pillow.Image)
-    )
+    return bool(pillow and isinstance(samples, list | tuple) and samples and isinstance(samples[0], pillow.Image))
 
 
 def as_pictures(samples: Sequence[Any], what: str) -> list["Picture"]:

@@ -95,10 +95,7 @@ def _summary(shape: Sequence[int], division: Division) -> Iterator[str]:
     origin = ""
     if division.held_out:
         origin = " (a stratified fifth of each site)" if division.sites else " (a stratified fifth)"
-    yield (
-        f"{len(division.is_test) - tested:,} training and {tested:,} test samples{origin}, "
-        f"{describe_shape(shape)}."
-    )
+    yield (f"{len(division.is_test) - tested:,} training and {tested:,} test samples{origin}, {describe_shape(shape)}.")
     yield f"{len(division.labels.names):,} classes: {some_of(division.labels.names, 10)}."
     if division.sites:
         yield f"{counted(len(division.sites.names), 'site')}: {some_of(division.sites.names, 10)}."

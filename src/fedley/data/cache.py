@@ -87,9 +87,7 @@ def _write(entry: Path, dataset: Dataset) -> None:
             for field, value in vars(dataset).items()
             if not isinstance(value, Split)
         }
-        write_json(
-            scratch / _MANIFEST, {"facts": facts, "check": _key(facts), "files": _entry_state(scratch)}
-        )
+        write_json(scratch / _MANIFEST, {"facts": facts, "check": _key(facts), "files": _entry_state(scratch)})
         scratch.rename(entry)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

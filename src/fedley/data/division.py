@@ -28,8 +28,7 @@ def divide(labels: Coded, sites: Coded | None = None, is_test: NDArray[np.bool_]
     if sites is not None:
         if len(sites.names) > limits.MAX_SITES:
             raise Refused(
-                f"There are {len(sites.names):,} sites; the limit is {limits.MAX_SITES:,}. "
-                "Check --client-column."
+                f"There are {len(sites.names):,} sites; the limit is {limits.MAX_SITES:,}. Check --client-column."
             )
         notes += case_notes(sites.names, "Sites")
     held_out = is_test is None or not is_test.any()

@@ -93,9 +93,7 @@ def check_classes(labels: Coded) -> None:
             "samples of each: group the values into ranges, or name another column with --label."
         )
     if count > limits.MAX_CLASSES:
-        raise Refused(
-            f"There are {count:,} classes; the limit is {limits.MAX_CLASSES:,}. Merge or drop some."
-        )
+        raise Refused(f"There are {count:,} classes; the limit is {limits.MAX_CLASSES:,}. Merge or drop some.")
 
 
 def case_notes(names: Sequence[str], what: str) -> list[str]:

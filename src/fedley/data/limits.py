@@ -15,14 +15,12 @@ MAX_FILE_BYTES = 4 * 10**9
 def check_input_bytes(count: int, what: str, remedy: str) -> None:
     if count > MAX_INPUT_BYTES:
         raise Refused(
-            f"{what} would take {format_bytes(count)} of memory; "
-            f"the limit is {format_bytes(MAX_INPUT_BYTES)}. {remedy}"
+            f"{what} would take {format_bytes(count)} of memory; the limit is {format_bytes(MAX_INPUT_BYTES)}. {remedy}"
         )
 
 
 def check_unpacked_bytes(count: int, what: str, limit: int) -> None:
     if count > limit:
         raise Refused(
-            f"{what} holds more than {format_bytes(limit)} once unpacked, which is the limit. "
-            "Use a part of the data."
+            f"{what} holds more than {format_bytes(limit)} once unpacked, which is the limit. Use a part of the data."
         )

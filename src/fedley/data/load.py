@@ -49,9 +49,7 @@ def _from_files(source: Source, settings: DataSettings) -> Dataset:
             from fedley.data.picture_folder import read_picture_folder
 
             _refuse_table_settings(source.name, settings)
-            return read_picture_folder(
-                source.name, chosen, left_out_notes(members, chosen), settings.image_size
-            )
+            return read_picture_folder(source.name, chosen, left_out_notes(members, chosen), settings.image_size)
         if chosen[0].suffix == ".npy":
             raise Refused(f"{source.name} holds one array, so no labels. Use numpy.savez(FILE, x=x, y=y).")
         return _from_arrays(source.name, read_npz(chosen[0]), settings)

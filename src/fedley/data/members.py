@@ -56,9 +56,7 @@ class Member:
         """The content, with any gzip undone."""
         with self.open() as file:
             content = _read_within_limit(file, self.path.name)
-        if (
-            content.startswith(b"\x1f\x8b\x08") and self.suffix != ".bin"
-        ):  # raw pixels can start with anything
+        if content.startswith(b"\x1f\x8b\x08") and self.suffix != ".bin":  # raw pixels can start with anything
             return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)), self.path.name)
         return content
 
@@ -97,9 +95,7 @@ def opened(root: Path, files: Sequence[Path]) -> Iterator[list[Member]]:
     with refusing_unreadable(root):
         if len(archives) != 1 or len(files) != 1:
             base = root if root.is_dir() else root.parent
-            yield _ordered(
-                [_member(file.relative_to(base).as_posix(), partial(_open, file)) for file in files]
-            )
+            yield _ordered([_member(file.relative_to(base).as_posix(), partial(_open, file)) for file in files])
         elif files[0].suffix.lower() == ".zip":
             with zipfile.ZipFile(files[0]) as archive:
                 yield _ordered(_zip_members(archive, files[0].name))
@@ -115,8 +111,7 @@ def refusing_unreadable(source: Path) -> Iterator[None]:
         raise Refused(f"{source} is damaged or cut short ({error}). Copy or save it again.") from None
     except OSError as error:
         raise Refused(
-            f"Cannot read {error.filename or source}: {error.strerror or error}. "
-            "Check the path and its permissions."
+            f"Cannot read {error.filename or source}: {error.strerror or error}. Check the path and its permissions."
         ) from None
 
 

@@ -14,8 +14,7 @@ def is_table(value: object) -> bool:
 
 def is_torch_dataset(value: object) -> bool:
     return any(
-        kind.__module__ == "torch.utils.data.dataset" and kind.__name__ == "Dataset"
-        for kind in type(value).__mro__
+        kind.__module__ == "torch.utils.data.dataset" and kind.__name__ == "Dataset" for kind in type(value).__mro__
     )
 
 

@@ -76,9 +76,7 @@ def decode_pictures(
         sizes = some_of(sorted({f"{height}×{width}" for _, height, width in forms}), 3)
         notes.append(f"Pictures of {sizes} pixels are resized to {shape[1]}×{shape[2]}.")
     if failures:
-        notes.append(
-            f"Left out {counted(len(failures), 'unreadable picture')}: {_named(pictures, failures)}."
-        )
+        notes.append(f"Left out {counted(len(failures), 'unreadable picture')}: {_named(pictures, failures)}.")
     return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes)
 
 
@@ -89,14 +87,10 @@ def decode_for_run(pictures: Sequence[Picture], names: Sequence[str], shape: Seq
     return Unlabelled(decoded.inputs, tuple(names[index] for index in decoded.kept), tuple(decoded.notes))
 
 
-def resize_arrays(
-    inputs: NDArray[Any], side: int | None = None, shape: Sequence[int] | None = None
-) -> Decoded:
+def resize_arrays(inputs: NDArray[Any], side: int | None = None, shape: Sequence[int] | None = None) -> Decoded:
     """Treat (samples, channels, height, width) bytes as pictures."""
     if inputs.dtype != np.uint8 or inputs.ndim != 4 or inputs.shape[1] not in (1, 3):
-        raise Refused(
-            "Only pictures of bytes with 1 or 3 channels can be resized. Resize the arrays yourself."
-        )
+        raise Refused("Only pictures of bytes with 1 or 3 channels can be resized. Resize the arrays yourself.")
 
     def as_image(index: int) -> Image.Image:
         return Image.fromarray(inputs[index, 0] if inputs.shape[1] == 1 else inputs[index].transpose(1, 2, 0))

@@ -41,9 +41,7 @@ def locate(data: str) -> Source:
         remedy = "Try again, or download the files yourself and give their folder."
         return Source(data, *download_from_hub(data.removeprefix(HUB_PREFIX), remedy))
     if "://" in data or not data.strip() or "\0" in data:
-        raise Refused(
-            f"{data!r} is not a name, a path or {HUB_PREFIX}OWNER/NAME. Give the path of a local copy."
-        )
+        raise Refused(f"{data!r} is not a name, a path or {HUB_PREFIX}OWNER/NAME. Give the path of a local copy.")
     return locate_path(Path(data))
 
 
@@ -71,8 +69,7 @@ def classify(name: str, members: Sequence[Member]) -> tuple[Kind, list[Member]]:
     if len(members) == 1 and members[0].suffix in _LONE_TEXT_SUFFIXES:
         return "table", list(members)
     by_kind = {
-        kind: [member for member in members if member.suffix in suffixes]
-        for kind, suffixes in _SUFFIXES.items()
+        kind: [member for member in members if member.suffix in suffixes] for kind, suffixes in _SUFFIXES.items()
     }
     kind = max(by_kind, key=lambda kind: len(by_kind[kind]))
     if not by_kind[kind]:

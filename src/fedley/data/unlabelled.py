@@ -69,9 +69,7 @@ def _from_memory(given: Any, encoding: dict[str, Any]) -> Unlabelled:
         arrays = {str(key).lower(): given[key] for key in given}
         key: str | None = next((key for key in ("x_test", "x", "x_train") if key in arrays), None)
         if key is None and len(arrays) != 1:
-            raise Refused(
-                f"The arrays are called {some_of(arrays) or 'nothing'}. Name the inputs x or x_test."
-            )
+            raise Refused(f"The arrays are called {some_of(arrays) or 'nothing'}. Name the inputs x or x_test.")
         key = key or next(iter(arrays))
         found = _from_memory(arrays[key], encoding)
         return replace(found, notes=(f"Using the array {key}.", *found.notes)) if len(arrays) > 1 else found

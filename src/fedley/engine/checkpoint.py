@@ -65,21 +65,19 @@ class Checkpoints:
 
     def restore(self, federation: Federation) -> History:
         """Put the last checkpoint's state into a fresh federation, if there is one."""
-        self._folder.mkdir(exist_ok=True)
-        history = History()
         if (self._folder / MANIFEST).exists():
             try:
-                history = self._restore(read_json(self._folder / MANIFEST, CHECKPOINT_FORMAT), federation)
+                return self._restore(read_json(self._folder / MANIFEST, CHECKPOINT_FORMAT), federation)
             except (KeyError, TypeError, RuntimeError, FileNotFoundError) as error:
                 raise Refused(
                     f"The checkpoint in {self._folder} is damaged or does not fit the model ({error!r}). Delete "
                     "that folder to train from the start."
                 ) from None
-        self.sweep()
-        return history
+        return History()
 
     def sweep(self) -> None:
         """Remove every file that the last checkpoint does not need. The store must hold no others."""
+        self._folder.mkdir(exist_ok=True)
         for path in self._folder.iterdir():
             if path.name != MANIFEST and path.name not in self._committed:
                 path.unlink()

@@ -47,5 +47,8 @@ def evaluate(federation: Federation) -> Tally:
     results = executor.map(jobs.predict_personally, moment, work)
     for (client, rows), predictions in zip(tested.items(), results, strict=True):
         truth = labels[rows]
-        hits[client], totals[client] = counted(0, truth[checked(predictions) == truth], 1), counted(0, truth, 1)
+        hits[client], totals[client] = (
+            counted(0, truth[checked(predictions) == truth], 1),
+            counted(0, truth, 1),
+        )
     return Tally(hits, totals)

@@ -12,6 +12,7 @@ from typing import Any
 
 from fedley.core.errors import Diverged, Refused
 from fedley.core.files import compact_json
+from fedley.core.settings import Settings
 from fedley.engine.checkpoint import Checkpoints
 from fedley.engine.evaluation import evaluate
 from fedley.engine.federation import Federation
@@ -25,21 +26,26 @@ DISK_BYTES_A_SECOND, DISK_LATENCY = 200e6, 0.005
 
 
 class RoundLoop:
-    def __init__(self, federation: Federation, folder: Path, rounds: int, eval_every: int) -> None:
-        self._federation, self._rounds, self._eval_every = federation, rounds, eval_every
-        self.last_round = rounds * len(federation.world.stream.tasks)
+    def __init__(self, federation: Federation, folder: Path, settings: Settings) -> None:
+        self._federation, self._rounds = federation, settings.rounds
+        self._eval_every, self._checkpoint_every = settings.eval_every, settings.checkpoint_every
+        self.last_round = settings.rounds * len(federation.world.stream.tasks)
         self._checkpoints = Checkpoints(folder / CHECKPOINT)
         self.history = self._checkpoints.restore(federation)
         self._log = folder / ROUNDS
-        self._log.touch()
-        if self._log.stat().st_size < self.history.logged_bytes:
+        if (self._log.stat().st_size if self._log.exists() else 0) < self.history.logged_bytes:
             raise Refused(
                 f"{self._log} has lost lines. Restore it, or delete {folder / CHECKPOINT} to train from the start."
             )
-        os.truncate(self._log, self.history.logged_bytes)
         self._checkpoint_cost = DISK_LATENCY + federation.model.weights().nbytes / DISK_BYTES_A_SECOND
         self._saved_at = self._ticked_at = time.perf_counter()
         self._elapsed = sum(self.history.round_seconds)
+
+    def rewind(self) -> None:
+        """Remove from the folder what came after the checkpoint. Until this is called, nothing is written."""
+        self._checkpoints.sweep()
+        self._log.touch()
+        os.truncate(self._log, self.history.logged_bytes)
 
     def run(self, on_round: Callable[[dict[str, Any]], None]) -> None:
         """Raises `Diverged`, once the round that showed it is logged."""
@@ -67,15 +73,19 @@ class RoundLoop:
         history.pending = federation.play_round()
         self._tick()
         federation.check_health(history.pending)
-        affordable = history.checkpoint_seconds + self._checkpoint_cost <= CHECKPOINT_SHARE * self._elapsed
-        overdue = self._ticked_at - self._saved_at > LONGEST_UNSAVED_SECONDS
-        if affordable or overdue or federation.round == self.last_round:
+        if federation.round == self.last_round or self._checkpoint_is_due():
             with self._log.open("ab") as log:
                 os.fsync(log.fileno())
             self._checkpoints.save(federation, history)
             self._checkpoint_cost = self._tick()
             history.checkpoint_seconds += self._checkpoint_cost
             self._saved_at = self._ticked_at
+
+    def _checkpoint_is_due(self) -> bool:
+        if self._checkpoint_every:
+            return self._federation.round % self._checkpoint_every == 0
+        affordable = self.history.checkpoint_seconds + self._checkpoint_cost <= CHECKPOINT_SHARE * self._elapsed
+        return affordable or self._ticked_at - self._saved_at > LONGEST_UNSAVED_SECONDS
 
     def _close_round(self) -> None:
         federation, history = self._federation, self.history

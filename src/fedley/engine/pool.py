@@ -13,7 +13,9 @@ from fedley.core.errors import RunFailed
 from fedley.engine.transport import Channel, Parcel
 from fedley.engine.worker import Worker, WorkerDied
 
-Shared, Job, Result = TypeVar("Shared"), TypeVar("Job"), TypeVar("Result")
+Shared = TypeVar("Shared")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 #: Bounds the results that wait in memory for an earlier one.
 JOBS_AHEAD = 4
@@ -24,7 +26,9 @@ _lasting = ExitStack()
 class Executor(Protocol):
     """All that the engine asks of wherever jobs run."""
 
-    def map(self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         """Yield `function(world, shared, job)` for each job, in order."""
 
 
@@ -83,7 +87,9 @@ class Pool:
             )
             self.dismiss_workers()
 
-    def map(self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]) -> Iterator[Result]:
+    def map(
+        self, function: Callable[[Any, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         jobs = iter(jobs)
         first_jobs = list(islice(jobs, 2))
         jobs = chain(first_jobs, jobs)

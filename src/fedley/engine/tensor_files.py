@@ -1,6 +1,9 @@
 """Named groups of values in one safetensors file: tensors and arrays as tensors, the rest as JSON."""
 
+import errno
 import json
+import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +38,10 @@ def save_groups(path: Path, groups: Mapping[str, Values], header: Mapping[str, A
     try:
         save_file(tensors, path, {METADATA: json.dumps({**(header or {}), "groups": index}, sort_keys=True)})
     except SafetensorError as error:
-        raise OSError(f"{error}: {path}") from None
+        # safetensors keeps only the text of the system's error.
+        found = re.search(r"os error (\d+)", str(error))
+        code = int(found[1]) if found else errno.EIO
+        raise OSError(code, os.strerror(code), str(path)) from error
 
 
 def load_groups(path: Path, names: Iterable[str] | None = None) -> tuple[dict[str, Values], dict[str, Any]]:

@@ -102,4 +102,4 @@ def _is_image(context: Context) -> bool:
 @lru_cache(maxsize=2)
 def _upper_triangle(side: int) -> Tensor:
     rows, columns = torch.triu_indices(side, side)
-    return rows * side + columns
+    return torch.add(columns, rows, alpha=side)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fedley.core.errors import Refused, unknown_name
-from fedley.core.imports import import_object, plugins
+from fedley.core.imports import import_object, plugins, reference_to
 
 if TYPE_CHECKING:
     from fedley.parts.part import Part
@@ -23,6 +23,12 @@ def registered(kind: str) -> dict[str, str]:
     """Name → `module:Class` for each `method` or `generator`. A plugin cannot take a built-in name."""
     built_in = METHODS if kind == "method" else GENERATORS
     return dict(sorted((plugins(f"{kind}s") | built_in).items()))
+
+
+def name_or_reference(part: object, kind: str) -> str:
+    """How `find_part` finds the class of `part` again."""
+    reference = reference_to(part)
+    return next((name for name, found in registered(kind).items() if found == reference), reference)
 
 
 def find_part(name: str, kind: str = "method") -> "type[Part]":

@@ -69,7 +69,11 @@ class Method:
 
 
 def _check_part(part: Part) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9-]*", part.name) or part.name in (*Settings.model_fields, "arm", "format"):
+    if not re.fullmatch(r"[a-z][a-z0-9-]*", part.name) or part.name in (
+        *Settings.model_fields,
+        "arm",
+        "format",
+    ):
         raise Refused(
             f"A part cannot be called {part.name!r}. Give its class a `name` of lower-case letters, digits and "
             "dashes that is not a setting's."

@@ -92,7 +92,9 @@ class State(MutableMapping[str, Any]):
         self._values.clear()
 
     def export(self) -> Values:
-        return {key: value.detach().cpu() if isinstance(value, Tensor) else value for key, value in self._values.items()}
+        return {
+            key: value.detach().cpu() if isinstance(value, Tensor) else value for key, value in self._values.items()
+        }
 
     def changed(self) -> bool:
         if self._values.keys() != self._stored.keys():

@@ -68,9 +68,7 @@ class Visit:
         self.lane, self.world, self.moment = lane, lane.world, lane.moment
         self.client = call.client
         stream = self.world.stream
-        self.samples = self.world.train.samples(
-            stream.rows(self.client, stream.orders[self.client, self.moment.stage])
-        )
+        self.samples = self.world.train.samples(stream.rows(self.client, stream.orders[self.client, self.moment.stage]))
         self.schedules: list[Schedule] = []
         self.pull = 0.0
         self.loss: float | None = None

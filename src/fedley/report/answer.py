@@ -76,26 +76,18 @@ def cautions(comparison: Comparison) -> list[str]:
                 "ranks and differences use the seeds that two methods share."
             )
     if comparison.has_terms:
-        notes.append(
-            "The runs differ in protocol or data. Only those that agree in both are ranked together."
-        )
-    if any(
-        (summary.get("protocol") or {}).get("scored_on") == "validation" for summary in comparison.summaries
-    ):
+        notes.append("The runs differ in protocol or data. Only those that agree in both are ranked together.")
+    if any((summary.get("protocol") or {}).get("scored_on") == "validation" for summary in comparison.summaries):
         notes.append("Scores on validation data are shown here; they are not test scores.")
     if personal := [outcome.entry.arm for outcome in outcomes if outcome.summary.get("personal")]:
-        notes.append(
-            f"Each client was scored with a model of its own in {listed(list(dict.fromkeys(personal)))}."
-        )
+        notes.append(f"Each client was scored with a model of its own in {listed(list(dict.fromkeys(personal)))}.")
     return notes
 
 
 def claims_headline(claims: Claims) -> str:
     counts = Counter(claim.verdict for claim in claims.claims)
     verdicts = [
-        f"{counts[verdict]} {verdict}"
-        for verdict in ("held", "not held", "unclear", "not tested")
-        if counts[verdict]
+        f"{counts[verdict]} {verdict}" for verdict in ("held", "not held", "unclear", "not tested") if counts[verdict]
     ]
     tally = f": {listed(verdicts)}" if verdicts else ""
     return f"{counted(len(claims.claims), 'claim')} at the {claims.scale} scale{tally}."
@@ -127,11 +119,7 @@ def _finding(setting: Setting) -> str:
     # The losses that bear on the answer: the leader's own, and those that leave an arm out of it.
     for arm in [first, *(arm for arm in setting.arms if arm.label not in setting.ranks)][:4]:
         if lost := _losses(arm.outcomes):
-            scored = (
-                f"a score on only {len(arm.finished)} of {len(arm.outcomes)} seeds"
-                if arm.finished
-                else "no score"
-            )
+            scored = f"a score on only {len(arm.finished)} of {len(arm.outcomes)} seeds" if arm.finished else "no score"
             sentences.append(f"{arm.label} has {scored} ({lost}).")
     return " ".join(sentences)
 

@@ -197,9 +197,7 @@ class Comparison:
         for outcome in outcomes:
             if outcome.status == "finished":
                 terms = _terms_of(outcome.summary)
-                key = json.dumps(
-                    [outcome.summary.get("protocol"), outcome.summary.get("data_digest")], sort_keys=True
-                )
+                key = json.dumps([outcome.summary.get("protocol"), outcome.summary.get("data_digest")], sort_keys=True)
                 wordings[key] = ", ".join(_term_words(name, terms.get(name)) for name in self._telling_terms)
                 groups.setdefault(key, {}).setdefault(outcome.entry.arm, []).append(outcome)
         groups = groups or {"": {}}
@@ -215,9 +213,7 @@ class Comparison:
             arms = [Arm(label, by_label[label]) for label in labels if label in by_label]
             baseline = next((arm for arm in arms if arm.label == self.index.baseline), None)
             ranked_by = (score for score in self.scores if score in (AP, AFA, ACCURACY))
-            score = next(
-                (score for score in ranked_by if any(arm.by_seed(score.key) for arm in arms)), self.scores[0]
-            )
+            score = next((score for score in ranked_by if any(arm.by_seed(score.key) for arm in arms)), self.scores[0])
             settings.append(Setting(outcomes[0].entry.point, wordings.get(key, ""), arms, baseline, score))
         return settings
 

@@ -49,9 +49,7 @@ def sweep(comparison: Comparison) -> Iterator[Plot]:
         )
     add_legend(figure, styles)
     spread = ": the mean over seeds, and one standard deviation" if comparison.seed_count > 1 else ""
-    caption = (
-        f"Final scores against {setting_name(swept[0])}{spread}. Where lines cross, the ranking changes."
-    )
+    caption = f"Final scores against {setting_name(swept[0])}{spread}. Where lines cross, the ranking changes."
     yield Plot("sweep", figure, caption + note)
 
 
@@ -73,9 +71,7 @@ def heat_maps(comparison: Comparison) -> Iterator[Plot]:
     for number, (where, settings) in enumerate(list(slices.items())[:_MOST_HEAT_MAPS], 1):
         if labels := [label for label in styles if any(label in setting.ranks for setting in settings)]:
             axes = f"{setting_name(down)} × {setting_name(across)}" + (f" at {where}" if where else "")
-            caption = (
-                f"Mean final scores over {axes}. A score’s panels share a scale, on which darker is more."
-            )
+            caption = f"Mean final scores over {axes}. A score’s panels share a scale, on which darker is more."
             name = "heat-maps" if len(slices) == 1 else f"heat-maps-{number}"
             figure = _heat_map_panels(comparison, settings, labels, down, across)
             if where:
@@ -101,9 +97,7 @@ def ranking(comparison: Comparison) -> Iterator[Plot]:
     _shade(panel, ranks, 1 - _shares(ranks), "Blues", 0)
     _label_columns(panel, names, int(14 * (figure.get_figwidth() - margin)), longest=30)
     panel.set_yticks(range(len(rows)), rows)
-    caption = (
-        "Each method’s rank in each setting; darker is better. Ranks that are close may differ by chance."
-    )
+    caption = "Each method’s rank in each setting; darker is better. Ranks that are close may differ by chance."
     if len(settings) < len(contested) or len(labels) < len(comparison.ranks_by_arm):
         caption += f" The first {len(settings)} settings and the best {len(labels)} methods are shown."
     yield Plot("ranking", figure, caption)
@@ -114,19 +108,14 @@ def _heat_map_panels(
 ) -> Figure:
     """A row of panels for each arm, a column for each score."""
     rows, columns = (list(map(setting_value, comparison.index.varied[key])) for key in (down, across))
-    cells = {
-        (setting_value(one.point.get(down)), setting_value(one.point.get(across))): one for one in settings
-    }
+    cells = {(setting_value(one.point.get(down)), setting_value(one.point.get(across))): one for one in settings}
     scores = comparison.scores[:3]
     places = 1 if len(columns) * len(scores) <= 20 else 0
     height = 0.3 + 0.19 * min(len(rows), 16)
     figure, panels = panel_grid(len(labels), len(scores), height=height, share_x=True, share_y=True)
     for column, score in enumerate(scores):
         means = np.array(
-            [
-                [[_mean(cells.get((row, at)), label, score) for at in columns] for row in rows]
-                for label in labels
-            ]
+            [[[_mean(cells.get((row, at)), label, score) for at in columns] for row in rows] for label in labels]
         )
         colours = "Purples" if score.lower_is_better else "Blues"
         for panel, label, values, shades in zip(
@@ -166,9 +155,7 @@ def _shares(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return (values - low) / (high - low or 1)
 
 
-def _shade(
-    panel: Axes, values: NDArray[np.float64], shades: NDArray[np.float64], colours: str, places: int
-) -> None:
+def _shade(panel: Axes, values: NDArray[np.float64], shades: NDArray[np.float64], colours: str, places: int) -> None:
     """Cells that each carry their number, so that no colour bar is needed."""
     rows, columns = values.shape
     panel.grid(False)
@@ -177,9 +164,7 @@ def _shade(
     for (row, column), value in np.ndenumerate(values):
         ink = "white" if shades[row, column] > 0.65 else "black"
         text = decimals(None if math.isnan(value) else value, places)
-        panel.text(
-            column, row, text, ha="center", va="center_baseline", fontsize=7, color=ink, in_layout=False
-        )
+        panel.text(column, row, text, ha="center", va="center_baseline", fontsize=7, color=ink, in_layout=False)
     panel.set_ylim(rows - 0.5, -0.5)
     panel.spines[:].set_visible(False)
     panel.tick_params(length=0)

@@ -53,8 +53,7 @@ def read_studies(folder: Path) -> list[Study]:
     """The folder's own study, or else those of its subfolders: one-task studies first, then by name."""
     if not is_study_folder(folder):
         raise Refused(
-            f"{folder} is not a study's folder: it has no {STUDY}. "
-            "Name the --out folder of compare, reproduce or demo."
+            f"{folder} is not a study's folder: it has no {STUDY}. Name the --out folder of compare, reproduce or demo."
         )
     studies = []
     for name in _study_names(folder):
@@ -73,9 +72,7 @@ def read_claims(folder: Path) -> Claims | None:
 
 
 def _study_names(folder: Path) -> list[str]:
-    return (
-        [""] if (folder / STUDY).is_file() else sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
-    )
+    return [""] if (folder / STUDY).is_file() else sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
 
 
 def _outcome(folder: Path, entry: StudyRun) -> Outcome:

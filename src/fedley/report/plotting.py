@@ -133,9 +133,7 @@ def wrapped(title: str, width: int) -> str:
 
 def add_legend(figure: Figure, styles: dict[str, dict[str, Any]], *, lines: bool = True) -> None:
     labels = [one_line(label, 40) for label in styles]
-    handles = [
-        Line2D([], [], **(style if lines else style | {"linestyle": "none"})) for style in styles.values()
-    ]
+    handles = [Line2D([], [], **(style if lines else style | {"linestyle": "none"})) for style in styles.values()]
     width, height = figure.get_size_inches()
     columns = max(1, min(len(labels), int(width / (0.07 * max(map(len, labels)) + 0.6))))
     figure.set_size_inches(width, height + 0.18 * math.ceil(len(labels) / columns))

@@ -2,11 +2,11 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fedley.core.text import spreadsheet_text
 from fedley.report.outcomes import Outcome, Study, read_studies
 from fedley.report.wording import SCORES, flattened, one_line, setting_value
 
@@ -21,8 +21,6 @@ _NOT_SCALAR = {
     "protocol",
     "versions",
 }
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def study_rows(folder: str | Path) -> list[dict[str, Any]]:
@@ -82,5 +80,4 @@ def _cell(value: Any) -> Any:
     """The value, such that no spreadsheet runs it as a formula."""
     if value is None or isinstance(value, int | float):
         return value
-    text = one_line(setting_value(value))
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return spreadsheet_text(one_line(setting_value(value)))

@@ -51,16 +51,10 @@ def _curves(run: Run) -> list[Block]:
     ends = [one["round"] for one, following in pairwise(run.rounds) if one["stage"] != following["stage"]]
     ends = ends if len(ends) <= _MOST_STAGES_MARKED else []
     figures: list[Block] = []
-    accuracy = [
-        (one["round"], 100 * one["accuracy"]) for one in run.rounds if one.get("accuracy") is not None
-    ]
+    accuracy = [(one["round"], 100 * one["accuracy"]) for one in run.rounds if one.get("accuracy") is not None]
     if accuracy:
-        caption = "Accuracy on all held-out samples" + (
-            ", of every task. Dashed lines end stages." if ends else "."
-        )
-        figures.append(
-            Figure(line_chart(accuracy, "Accuracy (%)", stage_ends=ends, top=100), caption, wide=False)
-        )
+        caption = "Accuracy on all held-out samples" + (", of every task. Dashed lines end stages." if ends else ".")
+        figures.append(Figure(line_chart(accuracy, "Accuracy (%)", stage_ends=ends, top=100), caption, wide=False))
     if loss := [(one["round"], one["loss"]) for one in run.rounds if one.get("loss") is not None]:
         caption = "Local training loss, averaged over the clients whose update was accepted."
         figures.append(Figure(line_chart(loss, "Training loss", stage_ends=ends), caption, wide=False))
@@ -73,17 +67,11 @@ def _spread(run: Run, stream: StreamFacts) -> list[Block]:
     per_client = enumerate(summary.get("per_client") or ())
     if clients := [(stream.client_name(client), score) for client, score in per_client if score is not None]:
         worst = math.ceil(len(clients) / 10)
-        chart = ranked_bars(
-            clients, f"{counted(len(clients), 'client')}, worst first", "Score (%)", worst=worst
-        )
+        chart = ranked_bars(clients, f"{counted(len(clients), 'client')}, worst first", "Score (%)", worst=worst)
         caption = f"Scores run {_extremes(clients)}. B10 averages the clients left of the dashed line."
         figures.append(Figure(chart, caption, wide=False))
-    if classes := [
-        (name, recall) for name, recall in (summary.get("per_class") or {}).items() if recall is not None
-    ]:
-        chart = ranked_bars(
-            classes, f"{counted(len(classes), 'class', 'classes')}, worst first", "Recall (%)"
-        )
+    if classes := [(name, recall) for name, recall in (summary.get("per_class") or {}).items() if recall is not None]:
+        chart = ranked_bars(classes, f"{counted(len(classes), 'class', 'classes')}, worst first", "Recall (%)")
         figures.append(Figure(chart, f"Recall runs {_extremes(classes)}.", wide=False))
     return figures
 
@@ -101,13 +89,9 @@ def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
     scores = np.array(run_facts.summary_so_far(run).get("task_scores") or (), dtype=float)
     if scores.ndim == 2 and not np.isnan(scores).all():
         titles = ("Task", "After stage", "percent")
-        chart = heat_map(
-            100 * scores.T, numbers, numbers[: len(scores)], titles=titles, top=100, width=HALF_WIDTH
-        )
+        chart = heat_map(100 * scores.T, numbers, numbers[: len(scores)], titles=titles, top=100, width=HALF_WIDTH)
         blocks.append(
-            Figure(
-                chart, "Each task’s score (%) after each stage. A row that fades is forgotten.", wide=False
-            )
+            Figure(chart, "Each task’s score (%) after each stage. A row that fades is forgotten.", wide=False)
         )
     clients, sampled = _drawn_clients(stream)
     chart = heat_map(
@@ -118,9 +102,7 @@ def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
         top=len(numbers) - 1,
         width=HALF_WIDTH,
     )
-    blocks.append(
-        Figure(chart, f"Task orders: the task that each client works on in each stage.{sampled}", wide=False)
-    )
+    blocks.append(Figure(chart, f"Task orders: the task that each client works on in each stage.{sampled}", wide=False))
     members = [(f"Task {task}", stream.task_members(task, 30)) for task in range(len(numbers))]
     return [*blocks, Folded("What each task holds", [Table((), members)])]
 

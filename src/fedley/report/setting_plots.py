@@ -37,9 +37,7 @@ def drawn_arms(comparison: Comparison) -> tuple[Styles, str]:
     baseline = comparison.index.baseline
     scored = {arm.label for setting in comparison.settings for arm in setting.scored}
     labels = [label for label in dict.fromkeys([baseline, *comparison.index.arms]) if label in scored]
-    preferred = [
-        label for label in dict.fromkeys([baseline, *comparison.ranks_by_arm, *labels]) if label in scored
-    ]
+    preferred = [label for label in dict.fromkeys([baseline, *comparison.ranks_by_arm, *labels]) if label in scored]
     kept = [label for label in labels if label in preferred[:MOST_ARMS_DRAWN]]
     note = f" Of {len(labels)} methods, the baseline and the best are shown, {len(kept)} in all."
     return arm_styles(kept), note if len(kept) < len(labels) else ""
@@ -54,9 +52,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     rivals = [label for label in comparison.ranks_by_arm if any(label in one.ranks for one in settings)]
     rivals.remove(baseline)
     labels = [label for label in comparison.index.arms if label in rivals[:_MOST_DIFFERENCES]]
-    note += (
-        f" The best {len(labels)} of {len(rivals)} methods are shown." if len(labels) < len(rivals) else ""
-    )
+    note += f" The best {len(labels)} of {len(rivals)} methods are shown." if len(labels) < len(rivals) else ""
     styles, _ = drawn_arms(comparison)
     x_title = f"{_score_name(settings)} minus {one_line(baseline, 18)} (points)"
     figure, panels = small_multiples(
@@ -67,9 +63,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
         panel.grid(False, axis="y")
         scores = {arm.label: arm.by_seed(setting.score.key) for arm in setting.scored}
         for row, label in enumerate(labels):
-            gaps = [
-                100 * gap for gap in differences_by_seed(scores.get(label, {}), scores[baseline]).values()
-            ]
+            gaps = [100 * gap for gap in differences_by_seed(scores.get(label, {}), scores[baseline]).values()]
             if gap := estimate(gaps):
                 style = styles.get(label, {"color": "#777777", "marker": "o"})
                 panel.plot(gaps, [row + 0.26] * len(gaps), "|", color=style["color"], markersize=4)
@@ -78,9 +72,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
                     panel.plot(gap.interval, [row, row], color=style["color"])
     panels[0].set_yticks(range(len(labels)), [one_line(label, 28) for label in labels])
     panels[0].set_ylim(len(labels) - 0.4, -0.6)
-    caption = (
-        f"Differences from {baseline}, paired by seed: the mean, its 95% interval, and a tick for each seed."
-    )
+    caption = f"Differences from {baseline}, paired by seed: the mean, its 95% interval, and a tick for each seed."
     yield Plot("differences", figure, caption + note)
 
 
@@ -101,9 +93,7 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
             panel.plot(rounds, mean, **style, markersize=3.5, markevery=(place % every, every))
             if len(by_seed) > 1:
                 sd = by_seed.std(axis=0, ddof=1)
-                panel.fill_between(
-                    rounds, mean - sd, mean + sd, color=style["color"], alpha=0.13, linewidth=0
-                )
+                panel.fill_between(rounds, mean - sd, mean + sd, color=style["color"], alpha=0.13, linewidth=0)
         for end in _stage_ends([arm for arm, _, _ in panel_lines]):
             panel.axvline(end, color="#8a939d", linewidth=0.6, linestyle=":")
             panel.grid(False, axis="x")
@@ -112,9 +102,7 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
     panels[0].set_ylim(max(low, 0), min(high, 100.5))
     add_legend(figure, styles)
     caption = "Accuracy on all held-out samples by round"
-    caption += (
-        ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
-    )
+    caption += ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
     yield Plot("curves", figure, caption + (" Dotted lines end stages." if staged else "") + note + arms_note)
 
 
@@ -210,11 +198,7 @@ def _scatter(panel: Axes, setting: Setting, styles: Styles, read_x: Reading, rea
 def _curve(arm: Arm) -> tuple[list[int], NDArray[np.float64]]:
     """The rounds that every seed evaluated, and the accuracy in them as seed × round."""
     seeds = [
-        {
-            record["round"]: record["accuracy"]
-            for record in outcome.run.rounds
-            if record.get("accuracy") is not None
-        }
+        {record["round"]: record["accuracy"] for record in outcome.run.rounds if record.get("accuracy") is not None}
         for outcome in arm.finished
         if outcome.run
     ]

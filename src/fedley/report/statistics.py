@@ -26,9 +26,7 @@ class Estimate:
         """A two-sided interval. `least_sd` keeps seeds that agree by luck from giving one of no width."""
         if self.sd is None:
             return None
-        reach = (
-            _t_quantile(self.count - 1, (1 + confidence) / 2) * max(self.sd, least_sd) / math.sqrt(self.count)
-        )
+        reach = _t_quantile(self.count - 1, (1 + confidence) / 2) * max(self.sd, least_sd) / math.sqrt(self.count)
         return self.mean - reach, self.mean + reach
 
 
@@ -43,9 +41,7 @@ def estimate(values: Iterable[float | None]) -> Estimate | None:
     return Estimate(count, mean, math.sqrt(squares / (count - 1)) if count > 1 else None)
 
 
-def differences_by_seed(
-    scores: Mapping[int, float | None], baseline: Mapping[int, float | None]
-) -> dict[int, float]:
+def differences_by_seed(scores: Mapping[int, float | None], baseline: Mapping[int, float | None]) -> dict[int, float]:
     """`scores` less `baseline`, for each seed on which both have a value."""
     return {
         seed: score - other
@@ -54,9 +50,7 @@ def differences_by_seed(
     }
 
 
-def paired_difference(
-    scores: Mapping[int, float | None], baseline: Mapping[int, float | None]
-) -> Estimate | None:
+def paired_difference(scores: Mapping[int, float | None], baseline: Mapping[int, float | None]) -> Estimate | None:
     """The estimate of `scores` less `baseline`, each given as seed → value; None if they share no seed."""
     return estimate(differences_by_seed(scores, baseline).values())
 

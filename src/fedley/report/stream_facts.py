@@ -54,9 +54,7 @@ class StreamFacts:
     @property
     def shape(self) -> str:
         clients = counted(len(self.counts), "site" if self.sites else "client")
-        return (
-            f"{clients}, {counted(len(self.classes), 'class', 'classes')}, {counted(len(self.tasks), 'task')}"
-        )
+        return f"{clients}, {counted(len(self.classes), 'class', 'classes')}, {counted(len(self.tasks), 'task')}"
 
     def facts(self) -> list[tuple[str, str]]:
         empty = [self.client_name(client) for client, size in enumerate(self.sizes) if not size]
@@ -79,9 +77,7 @@ class StreamFacts:
                 )
             )
         if (distance := self.document.get("order_distance")) is not None:
-            facts.append(
-                ("Order distance", f"{percent(distance)} of task pairs are reversed; random orders give 50%")
-            )
+            facts.append(("Order distance", f"{percent(distance)} of task pairs are reversed; random orders give 50%"))
         return [(name, value) for name, value in facts if value]
 
     def _settings_used(self) -> dict[str, Any]:

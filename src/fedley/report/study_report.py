@@ -58,9 +58,7 @@ def write_study_report(folder: str | Path) -> Path:
         sections.append(Section("The studies in brief", [headlines]))
     with house_style():
         for comparison, prefix in zip(comparisons, _prefixes([study.name for study in studies]), strict=True):
-            sections += _study(
-                comparison, _Exports(files, prefix), titled=bool(comparison.study.name or claims)
-            )
+            sections += _study(comparison, _Exports(files, prefix), titled=bool(comparison.study.name or claims))
     sections.append(
         Section("How to read this", [Bullets([*_score_meanings(comparisons), *_METHOD])] if studies else [])
     )
@@ -129,8 +127,7 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
     if len(comparison.settings) > answer.MOST_SENTENCES:
         opening += table(study_tables.leaders_table(comparison))
     parts = {
-        "Scores": table(study_tables.overview_table(comparison))
-        + table(study_tables.scores_table(comparison)),
+        "Scores": table(study_tables.overview_table(comparison)) + table(study_tables.scores_table(comparison)),
         "Runs without a score": table(study_tables.problems_table(comparison.study)),
         f"Differences from {comparison.index.baseline}": plots(setting_plots.differences(comparison))
         + table(study_tables.differences_table(comparison)),

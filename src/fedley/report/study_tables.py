@@ -39,9 +39,7 @@ def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:
         extra = [f"Gain on {baseline}"]
     elif not brief and comparison.seed_count > 1:
         extra = ["95% interval"]
-    uneven = any(
-        len(arm.finished) != comparison.seed_count for one in comparison.settings for arm in one.arms
-    )
+    uneven = any(len(arm.finished) != comparison.seed_count for one in comparison.settings for arm in one.arms)
 
     def cells(setting: Setting, arm: Arm) -> list[str]:
         seeds = [f"{len(arm.finished)} of {len(arm.outcomes)}"] if uneven else []
@@ -64,10 +62,7 @@ def overview_table(comparison: Comparison) -> Table:
     if not 1 < min(len(settings), len(labels)) <= _MOST_OVERVIEW_COLUMNS:
         return Table((), ())
     grid = [
-        [
-            _score_cell(setting, arm, setting.score) if (arm := setting.arm(label)) else NO_VALUE
-            for label in labels
-        ]
+        [_score_cell(setting, arm, setting.score) if (arm := setting.arm(label)) else NO_VALUE for label in labels]
         for setting in settings
     ]
     caption = _scores_caption(comparison, f"Final {_ranked_by(settings)}")
@@ -93,15 +88,11 @@ def leaders_table(comparison: Comparison) -> Table:
                 listed(setting.leaders),
                 _spread(first.estimate(setting.score.key)),
                 points(margin.mean if margin else None, signed=True),
-                "any other"
-                if len(rivals) == len(setting.ranked) - 1 > 1
-                else listed(rivals, 3, "or") or NO_VALUE,
+                "any other" if len(rivals) == len(setting.ranked) - 1 > 1 else listed(rivals, 3, "or") or NO_VALUE,
             ]
             rows.append([*_setting_cells(comparison, setting), *cells])
     header = [*lead, "Leader", "Score (%)", "Over the next", "The seeds cannot tell it from"]
-    caption = (
-        f"The leader in {_ranked_by(comparison.contested)}, and its lead over the next method in points."
-    )
+    caption = f"The leader in {_ranked_by(comparison.contested)}, and its lead over the next method in points."
     return Table(header, rows, caption, (len(lead) + 1, len(lead) + 2), name="leaders")
 
 
@@ -136,9 +127,7 @@ def ranks_table(comparison: Comparison) -> Table:
         for label, ranks in comparison.ranks_by_arm.items()
     ]
     header = ["Method", "Mean rank", "Best", "Worst", "First in", "Clearly first in"]
-    caption = (
-        "Ranks over the settings. “Clearly” counts those where the seeds tell it from every other method."
-    )
+    caption = "Ranks over the settings. “Clearly” counts those where the seeds tell it from every other method."
     return Table(header, rows, caption, range(1, 6), name="ranks")
 
 
@@ -158,9 +147,7 @@ def costs_table(comparison: Comparison) -> Table:
         spent = (spell(mean.mean) if (mean := arm.estimate(key)) else NO_VALUE for _, key, spell in costs)
         return [percent(target), NO_VALUE if target is None else _rounds_to_reach(arm, target), *spent]
 
-    caption = (
-        "Means over the seeds. A run reaches the target in the first evaluated round with that accuracy."
-    )
+    caption = "Means over the seeds. A run reaches the target in the first evaluated round with that accuracy."
     if comparison.index.target is None:
         caption += " The target is 95% of the baseline’s mean final accuracy, rounded down."
     header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
@@ -193,9 +180,7 @@ def tuning_table(comparison: Comparison) -> Table:
             *(setting_value(tuned.point.get(key)) for key in comparison.varied),
             tuned.arm,
             settings_text(tuned.chosen),
-            "; ".join(
-                f"{settings_text(trial['settings'])}: {percent(trial['score'])}" for trial in tuned.trials
-            ),
+            "; ".join(f"{settings_text(trial['settings'])}: {percent(trial['score'])}" for trial in tuned.trials),
         ]
         for tuned in comparison.index.tuned
     ]
@@ -212,9 +197,7 @@ def settings_table(comparison: Comparison) -> Table:
     recipes = {}
     for outcome in comparison.study.outcomes:
         if outcome.run:
-            config = {
-                key: value for key, value in flattened(outcome.run.config).items() if key not in unshown
-            }
+            config = {key: value for key, value in flattened(outcome.run.config).items() if key not in unshown}
             steady[outcome.entry.arm] = _agreed([steady.get(outcome.entry.arm, config), config])
             recipes[outcome.entry.arm] = outcome.summary.get("method", outcome.entry.arm)
     if not steady:
@@ -266,13 +249,9 @@ def claims_table(claims: Claims, *, brief: bool = False) -> Table:
         rows.append([claim.claim, claim.published, measured, Strong(claim.verdict), *rule])
     header = ["Claim", "Published", "Measured (interval)", "Verdict", *([] if brief else ["Rule"])]
     caption = (
-        ""
-        if brief
-        else f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
+        "" if brief else f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
     )
-    return Table(
-        header, rows, caption, numeric=() if brief else (2,), breaks=range(1, len(rows)), name="claims"
-    )
+    return Table(header, rows, caption, numeric=() if brief else (2,), breaks=range(1, len(rows)), name="claims")
 
 
 def _by_arm(
@@ -390,8 +369,4 @@ def _rounds_to_reach(arm: Arm, target: float) -> str:
 
 
 def _agreed(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in configs[0].items()
-        if all(key in one and one[key] == value for one in configs)
-    }
+    return {key: value for key, value in configs[0].items() if all(key in one and one[key] == value for one in configs)}

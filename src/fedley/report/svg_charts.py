@@ -26,10 +26,7 @@ _RAMP = [(255, 255, 255), (198, 219, 239), (107, 174, 214), (33, 113, 181), (8, 
 _DARKEST, _UNDEFINED = 254, 255
 _PALETTE = bytes(
     np.column_stack(
-        [
-            np.interp(np.linspace(0, 4, _DARKEST + 1), range(5), channel)
-            for channel in zip(*_RAMP, strict=True)
-        ]
+        [np.interp(np.linspace(0, 4, _DARKEST + 1), range(5), channel) for channel in zip(*_RAMP, strict=True)]
     ).astype(np.uint8)
 ) + bytes((222, 222, 222))
 
@@ -51,16 +48,12 @@ def line_chart(
     to_x, to_y = _scale(0, last, left, right), _scale(y_ticks[0], y_ticks[-1], lower, upper)
 
     parts = _y_axis([to_y(tick) for tick in y_ticks], y_labels, y_title, left, right)
-    parts += [
-        _text(to_x(tick), lower + 17, f"{tick:,.0f}") for tick in _ticks(0, last, whole=True) if tick <= last
-    ]
+    parts += [_text(to_x(tick), lower + 17, f"{tick:,.0f}") for tick in _ticks(0, last, whole=True) if tick <= last]
     parts.append(_text((left + right) / 2, lower + 35, "Round"))
     parts += [_line(to_x(end), upper, to_x(end), lower, _AXIS, dashed=True) for end in stage_ends]
     places = [(to_x(number), to_y(value)) for (number, _), value in zip(curve, values, strict=True)]
     path = " ".join(f"{x:.1f},{y:.1f}" for x, y in _outline(places))
-    parts.append(
-        f'<polyline points="{path}" fill="none" stroke="{_BLUE}" stroke-width="1.8" stroke-linejoin="round"/>'
-    )
+    parts.append(f'<polyline points="{path}" fill="none" stroke="{_BLUE}" stroke-width="1.8" stroke-linejoin="round"/>')
     if len(places) <= 40:
         parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5" fill="{_BLUE}"/>' for x, y in places]
     return _svg(HALF_WIDTH, lower + 42, f"{y_title} by round", parts)
@@ -176,16 +169,12 @@ def _scale(low: float, high: float, start: float, end: float) -> Callable[[float
 
 def _stride(spacing: float) -> int:
     """Label every how many cells, so that labels do not collide."""
-    return next(
-        (stride for stride in (1, 2, 5, 10, 20, 50) if stride * spacing >= 13), math.ceil(13 / spacing)
-    )
+    return next((stride for stride in (1, 2, 5, 10, 20, 50) if stride * spacing >= 13), math.ceil(13 / spacing))
 
 
 def _text_width(text: str) -> float:
     """Enough pixels for a label in any common font, since only the browser knows which it has."""
-    return sum(
-        12 if letter in "MWmw@%…" or letter > "\u1100" else 9 if letter.isupper() else 7.4 for letter in text
-    )
+    return sum(12 if letter in "MWmw@%…" or letter > "\u1100" else 9 if letter.isupper() else 7.4 for letter in text)
 
 
 def _y_axis(heights: list[float], labels: list[str], title: str, left: float, right: float) -> list[str]:
@@ -197,9 +186,7 @@ def _y_axis(heights: list[float], labels: list[str], title: str, left: float, ri
 def _column_labels(names: Sequence[str], left: float, step: float, y: float) -> tuple[list[str], float]:
     """Labels under the columns, turned if they must be, and the depth they take."""
     stride = _stride(step)
-    shown = [
-        (left + (at + 0.5) * step, one_line(names[at], _LONGEST_LABEL)) for at in range(0, len(names), stride)
-    ]
+    shown = [(left + (at + 0.5) * step, one_line(names[at], _LONGEST_LABEL)) for at in range(0, len(names), stride)]
     longest = max(_text_width(name) for _, name in shown)
     if longest + 2 <= step * stride:
         return [_text(x, y + 16, name) for x, name in shown], 18
@@ -221,9 +208,7 @@ def _numbered_cells(
             parts.append(_rect(x, y, width, height, "#" + _PALETTE[3 * shade : 3 * shade + 3].hex(), "#fff"))
             if shade != _UNDEFINED:
                 ink = ' class="light"' if shade > 0.62 * _DARKEST else ""
-                parts.append(
-                    f'<text x="{x + width / 2:.1f}" y="{y + height / 2 + 4:.1f}"{ink}>{value:.0f}</text>'
-                )
+                parts.append(f'<text x="{x + width / 2:.1f}" y="{y + height / 2 + 4:.1f}"{ink}>{value:.0f}</text>')
     return [*parts, "</g>"]
 
 

@@ -112,9 +112,7 @@ class _Holdings:
         caption = f"… and {counted(hidden, 'more client')}." if hidden else ""
         classes = stream.classes_by_task
         header = ["Client", "Samples", *(one_line(stream.classes[member], 12) for member in classes)]
-        leads = [
-            [one_line(stream.client_name(client), 24), f"{stream.sizes[client]:,}"] for client in clients
-        ]
+        leads = [[one_line(stream.client_name(client), 24), f"{stream.sizes[client]:,}"] for client in clients]
         rows = [
             [*lead, *(str(stream.counts[client][member] or "·") for member in classes)]
             for client, lead in enumerate(leads)
@@ -123,9 +121,7 @@ class _Holdings:
             yield _drawn(Table(header, rows, caption, numeric=range(1, len(header))))
         else:
             rows = [[*lead, *self._largest_classes(client)] for client, lead in enumerate(leads)]
-            yield _drawn(
-                Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2))
-            )
+            yield _drawn(Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2)))
 
     def _largest_classes(self, client: int) -> tuple[str, str]:
         held = +Counter(dict(enumerate(self.stream.counts[client])))

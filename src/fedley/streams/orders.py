@@ -27,4 +27,4 @@ def order_distance(orders: NDArray[np.int64]) -> float | None:
     if tasks < 2:
         return None
     reversed_pairs = sum(int((orders[:, :-gap] > orders[:, gap:]).sum()) for gap in range(1, tasks))
-    return reversed_pairs / (clients * tasks * (tasks - 1) // 2)
+    return reversed_pairs / int(clients * tasks * (tasks - 1) // 2)

@@ -53,18 +53,18 @@ def largest_remainder(shares: NDArray[np.float64], total: int) -> Counts:
     weights = np.rint(shares / shares.max() * 2**30).astype(np.int64)
     counts, remainders = np.divmod(weights * total, weights.sum())
     counts[np.argsort(-remainders, kind="stable")[: total - counts.sum()]] += 1
-    return counts
+    return np.asarray(counts)
 
 
 def _dirichlet(rng: np.random.RandomState, alpha: float, clients: int) -> NDArray[np.float64]:
     """Unnormalised shares, drawn as log(Gamma(α + 1)·U^(1/α)), since Gamma(α) underflows at small α."""
     alpha = min(max(alpha, 1e-100), 1e100)
     logs = np.log(rng.standard_gamma(alpha + 1, clients)) + np.log1p(-rng.random_sample(clients)) / alpha
-    return np.exp(logs - logs.max())
+    return np.asarray(np.exp(logs - logs.max()))
 
 
 def _even_counts(seed: int, class_sizes: Counts, clients: int) -> Counts:
     """Deal like cards, so that two clients differ by one sample at most, in each class and in all."""
     seats = frozen_rng(seed, "seats").permutation(clients)[:, None]
     dealt = (np.concatenate([[0], np.cumsum(class_sizes)]) - seats + clients - 1) // clients
-    return np.diff(dealt, axis=1)
+    return np.asarray(np.diff(dealt, axis=1))

@@ -47,6 +47,9 @@ class Stream:
     def clients(self) -> int:
         return len(self.orders)
 
+    def name_of(self, client: int) -> str:
+        return self.sites[client] if self.sites else f"client {client}"
+
     def indices(self, client: int, stage: int | None = None) -> list[int]:
         """The training rows that `client` works on in `stage`, or all that it holds."""
         if not 0 <= client < self.clients:

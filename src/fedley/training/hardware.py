@@ -31,6 +31,13 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def fits_on_device(device: torch.device, size: int) -> bool:
+    """Whether data of `size` bytes can stay on a GPU, and leave it most of its memory."""
+    if device.type == "cuda":
+        return size < torch.cuda.mem_get_info(device)[0] // 3
+    return device.type == "mps" and size < torch.mps.recommended_max_memory() // 3
+
+
 def speeds_up_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8

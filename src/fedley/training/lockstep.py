@@ -59,7 +59,7 @@ class Lockstep:
 
     def add_updates(self, weights: list[float], delta: Tensor) -> None:
         """Add the weighted sum of the clients' changes to `delta`. Weight 0 leaves a client out, NaN and all."""
-        factors = self._on_device(np.repeat(np.float32(weights), self._lengths))[:, None]
+        factors = self._on_device(np.repeat(np.array(weights, np.float32), self._lengths))[:, None]
         kept = slice(None) if all(weights) else factors[:, 0] != 0
         targets = self._stack.layers(self._network, delta)
         for (weight, bias), inputs, steps in zip(targets, self._inputs, self._steps, strict=True):
@@ -105,7 +105,7 @@ class Lockstep:
         rates_by_slot = self._on_device(rates.astype(np.float32)).view(grid)
         labels = self._on_device(self._samples.labels[row_of_slot]).view(grid)
         rows = self._on_device(row_of_slot)
-        decay = self._on_device(1 - lr * np.float32(pulls))[:, None, None] if any(pulls) else None
+        decay = self._on_device((1 - lr * np.array(pulls)).astype(np.float32))[:, None, None] if any(pulls) else None
 
         first_outputs = torch.addmm(layers[0][1], inputs, layers[0][0].T).index_select(0, rows.view(-1)).view(grid)
         first_kernel = self._first_kernel(schedules, width, row_of_slot)

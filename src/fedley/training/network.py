@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedley.training.blueprint import Blueprint
@@ -38,7 +38,7 @@ class Network:
         self.blueprint = blueprint
         self.device = device
         self.module = copy.deepcopy(blueprint.module).to(device).eval()
-        self.trainable = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
+        self.trainable: list[Tensor] = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         #: True for each class that is masked, or None if there is none.
         self.hidden: Tensor | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedley.core.settings import Settings
 from fedley.training.samples import Batch, Indices, Samples
 
 
@@ -39,6 +40,11 @@ class LocalPlan:
     epochs: int = 1
     local_steps: int | None = None
     bfloat16: bool = False
+
+    @classmethod
+    def of(cls, settings: Settings) -> "LocalPlan":
+        bfloat16 = settings.precision == "bfloat16"
+        return cls(settings.lr, settings.batch_size, settings.epochs, settings.local_steps, bfloat16)
 
     def schedule(self, samples: Samples, rng: np.random.Generator, batch_norm: bool) -> Schedule:
         """Shuffled passes that drop nothing. Under batch norm, a last lone sample joins the batch before it."""

@@ -39,11 +39,7 @@ def dataset_from_files(name: str, members: Sequence[Member], settings: DataSetti
     used = list(splits["train"])
     tables = [read_tables(used, expected, settings.sheet)]
     label = _label_column(tables[0], settings)
-    notes = (
-        [f"Training files: {some_of(member.path for member in used)}."]
-        if len(splits) == 1 < len(used)
-        else []
-    )
+    notes = [f"Training files: {some_of(member.path for member in used)}."] if len(splits) == 1 < len(used) else []
     for split in _TEST_SPLITS:
         if split in splits:
             table = read_tables(splits[split], expected, settings.sheet)
@@ -75,9 +71,7 @@ def dataset_from_frames_and_labels(arrays: Mapping[str, Any], settings: DataSett
             raise Refused(f"x_train is a table but {x} is not. Give both in one form.")
         table, values = read_frame(arrays[x], x), label_values(arrays[y], y)
         if len(table) != len(values):
-            raise Refused(
-                f"{x} has {counted(len(table), 'row')} but {y} has {len(values):,}. Give a label each."
-            )
+            raise Refused(f"{x} has {counted(len(table), 'row')} but {y} has {len(values):,}. Give a label each.")
         column = pa.chunked_array([[str(value) for value in values]])
         tables.append(replace(table, columns=table.columns | {_GIVEN_LABEL: column}))
     return _dataset("table", tables, _GIVEN_LABEL, settings)
@@ -87,9 +81,7 @@ def _dataset(
     name: str, tables: Sequence[Table], label: str, settings: DataSettings, file_notes: Sequence[str] = ()
 ) -> Dataset:
     table = stack(tables)
-    site = (
-        None if settings.client_column is None else table.require(settings.client_column, "--client-column")
-    )
+    site = None if settings.client_column is None else table.require(settings.client_column, "--client-column")
     if site == label:
         raise Refused(f"{label!r} is both the label and the client column. Name two different columns.")
     ignored = _listed(table, settings.ignore_columns, "--ignore-columns")
@@ -146,11 +138,7 @@ def _label_column(table: Table, settings: DataSettings) -> str:
     if settings.label is not None:
         return table.require(settings.label, "--label")
     # Beside a column x, y is a coordinate.
-    usual = [
-        found
-        for name in _USUAL_LABELS
-        if (name != "y" or not table.find("x")) and (found := table.find(name))
-    ]
+    usual = [found for name in _USUAL_LABELS if (name != "y" or not table.find("x")) and (found := table.find(name))]
     likely = usual[:1] if table.find("label") else usual or list(table.declared_classes)
     if len(likely) != 1:
         raise Refused(f"Name the column to predict with --label. {table.name} has: {some_of(columns, 30)}.")
@@ -188,9 +176,7 @@ def _complete_rows(
                 raise Refused(f"No row of {table.name} has a {what}. Check that its column is the right one.")
             if lacking.any():
                 first = table.place(int(lacking.argmax()))
-                notes.append(
-                    f"Left out {counted(int(lacking.sum()), 'row')} with no {what}, from {first} on."
-                )
+                notes.append(f"Left out {counted(int(lacking.sum()), 'row')} with no {what}, from {first} on.")
     return np.flatnonzero(complete)
 
 

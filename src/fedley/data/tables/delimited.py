@@ -67,9 +67,7 @@ def _evenness(content: bytes, delimiter: str) -> tuple[int, bool]:
     """How many of the first rows this delimiter cuts into the same number of cells, and whether many."""
     widths = Counter[int]()
     with suppress(csv.Error):
-        for cells in islice(
-            csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True), HEAD_ROWS
-        ):
+        for cells in islice(csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True), HEAD_ROWS):
             if len(cells) > 1:
                 widths[len(cells)] += 1
     return max(((count, width > 2) for width, count in widths.items()), default=(0, False))

@@ -28,9 +28,7 @@ _FEW_VALUES = 20
 _SERIAL_DATES = (36_526, 51_501)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^index$)|[a-z](Id|ID)$")
 _NO_NAME = re.compile(r"unnamed column \d+|Unnamed: \d+|__index_level_\d+__")
-_COUNTER_NAME = re.compile(
-    r"(?i)(id|no|nr|num|number|row|#|idx|key|serial|record|patient|subject|case|sample)\.?$"
-)
+_COUNTER_NAME = re.compile(r"(?i)(id|no|nr|num|number|row|#|idx|key|serial|record|patient|subject|case|sample)\.?$")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE_OR_TIME = re.compile(
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?\d{{2,4}}|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}"
@@ -98,14 +96,10 @@ def learn_features(
         )
     inputs, gap_notes = encode(features, cells, len(rows))
     left_out_notes = [f"Left out: {reasons}."] if reasons else []
-    return Encoded(
-        inputs, features, [*_describe(features), *left_out_notes, *reader.notes, *notes, *gap_notes]
-    )
+    return Encoded(inputs, features, [*_describe(features), *left_out_notes, *reader.notes, *notes, *gap_notes])
 
 
-def encode(
-    features: Sequence[Feature], cells: Sequence[Cells], rows: int
-) -> tuple[NDArray[np.float32], list[str]]:
+def encode(features: Sequence[Feature], cells: Sequence[Cells], rows: int) -> tuple[NDArray[np.float32], list[str]]:
     widths = [len(feature["categories"]) if "categories" in feature else 1 for feature in features]
     limits.check_input_bytes(
         4 * rows * sum(widths),
@@ -150,9 +144,7 @@ def stray_refusal(table: Table, column: str, row: int, remedy: str) -> Refused:
     return Refused(f"Column {column!r} holds numbers, but {table.place(int(row))} has {cell!r}. {remedy}")
 
 
-def _understand(
-    table: Table, column: str, reader: NumberReader, rows: NDArray[np.intp]
-) -> Numbers | Words | str:
+def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[np.intp]) -> Numbers | Words | str:
     """The column as numbers or as categories, or why it is neither."""
     cells = table.columns[column]
     if _NO_NAME.fullmatch(column):
@@ -173,9 +165,7 @@ def _understand(
         values = numbers.values[~np.isnan(numbers.values)]
         # A few numbers that repeat, with a word among them, are a scale such as 0, 1, 2, 3+.
         if len(values) >= 4 * len(strays) and len(np.unique(values)) > min(10, len(values) / 2):
-            remedy = (
-                "Correct or empty the cell, or name the column in --categorical-columns or --ignore-columns."
-            )
+            remedy = "Correct or empty the cell, or name the column in --categorical-columns or --ignore-columns."
             raise stray_refusal(table, column, strays[0], remedy)
 
     words = read_words(table, column)
@@ -214,9 +204,7 @@ def _describe(features: Sequence[Feature]) -> list[str]:
     in_file_order = sorted(features, key=lambda feature: feature["position"])
     numbers = [feature["column"] for feature in in_file_order if "fill" in feature]
     categories = [
-        f"{feature['column']} ({len(feature['categories']):,})"
-        for feature in in_file_order
-        if "categories" in feature
+        f"{feature['column']} ({len(feature['categories']):,})" for feature in in_file_order if "categories" in feature
     ]
     kinds = (("Numbers", numbers), ("Categories", categories))
     return [f"{kind}: {some_of(names, 12)}." for kind, names in kinds if names]

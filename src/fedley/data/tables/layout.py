@@ -18,9 +18,7 @@ HEAD_ROWS = 100
 _FOOT_ROWS = 20
 _CELLS_AT_ONCE = 500_000
 _NUMBER_LIKE = re.compile(r"[\W_]*\d[\d\W]*([eE][+-]?\d+)?")
-_TOTAL = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean|合计|合計|итого):?", re.I
-)
+_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean|合计|合計|итого):?", re.I)
 
 
 class Row(NamedTuple):
@@ -84,9 +82,7 @@ def table_from_rows(
     chunks: list[list[pa.Array]] = [[] for _ in names]
     numbers: list[int] = []
     lines: list[int] = []
-    data = _data_rows(
-        chain(body, rows), header, lambda row, why: skipped.append(f"{unit} {row.line} ({why})")
-    )
+    data = _data_rows(chain(body, rows), header, lambda row, why: skipped.append(f"{unit} {row.line} ({why})"))
     # Python's strings take many times the memory of Arrow's, so only a batch of them is held at once.
     while batch := list(islice(data, _CELLS_AT_ONCE // width + HEAD_ROWS)):
         for parts, cells in zip(chunks, zip(*map(fitted, batch), strict=True), strict=True):

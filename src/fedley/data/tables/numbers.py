@@ -133,8 +133,6 @@ def _parse(text: pa.ChunkedArray, mark: str) -> Numbers:
     for pattern, plain in ((r" ?%$", ""), (r"^\((.+)\)$", r"-\1"), (r"^(.+)-$", r"-\1"), ("^–", "-")):
         text = pc.replace_substring_regex(text, pattern, plain)
     valid = pc.match_substring_regex(text, _FORMS[mark])
-    digits = pc.replace_substring_regex(
-        pc.if_else(valid, text, None), "[ '’,]" if mark == "point" else "[ '’.]", ""
-    )
+    digits = pc.replace_substring_regex(pc.if_else(valid, text, None), "[ '’,]" if mark == "point" else "[ '’.]", "")
     values = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
     return Numbers(np.where(percent, values / 100, values), np.flatnonzero(~valid.fill_null(True).to_numpy()))

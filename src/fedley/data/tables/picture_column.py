@@ -16,8 +16,7 @@ def find_picture_column(table: Table, among: Iterable[str]) -> str | None:
     found = [column for column in among if _holds_pictures(_contents(table.columns[column]))]
     if len(found) > 1:
         raise Refused(
-            f"{table.name} has several columns of pictures: {some_of(found)}. "
-            "Name all but one in --ignore-columns."
+            f"{table.name} has several columns of pictures: {some_of(found)}. Name all but one in --ignore-columns."
         )
     return found[0] if found else None
 

@@ -113,11 +113,7 @@ def _joined(name: str, tables: Sequence[Table]) -> pa.ChunkedArray:
     kinds = {part.type for part in parts if not pa.types.is_null(part.type)} or {pa.null()}
     common = kinds.pop() if len(kinds) == 1 else pa.float64() if all(map(is_numeric, kinds)) else pa.string()
     try:
-        return pa.chunked_array(
-            [chunk for part in parts for chunk in part.cast(common, safe=False).chunks], common
-        )
+        return pa.chunked_array([chunk for part in parts for chunk in part.cast(common, safe=False).chunks], common)
     except pa.ArrowException:
         files = some_of(table.name for table in tables)
-        raise Refused(
-            f"Column {name!r} holds different kinds of value in {files}. Save them alike."
-        ) from None
+        raise Refused(f"Column {name!r} holds different kinds of value in {files}. Save them alike.") from None

@@ -70,9 +70,7 @@ def _from_table(table: Table, encoding: dict[str, Any]) -> Unlabelled:
     cells: list[Cells] = []
     for feature in features:
         column = table.require(feature["column"], "the run")
-        cells.append(
-            read_words(table, column) if "categories" in feature else _numbers(table, column, reader, notes)
-        )
+        cells.append(read_words(table, column) if "categories" in feature else _numbers(table, column, reader, notes))
     inputs, gap_notes = encode(features, cells, len(table))
     return Unlabelled(inputs, names, (*notes, *reader.notes, *gap_notes))
 

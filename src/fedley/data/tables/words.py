@@ -44,9 +44,7 @@ def read_words(table: Table, column: str) -> Words:
     try:
         encoded = cells.cast(pa.large_string()).fill_null("").combine_chunks().dictionary_encode()
     except pa.ArrowException:
-        raise Refused(
-            f"Column {column!r} holds {cells.type}, not a word or number a row. Use another."
-        ) from None
+        raise Refused(f"Column {column!r} holds {cells.type}, not a word or number a row. Use another.") from None
     codes, texts = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
     if is_numeric(cells.type) or column in table.declared_classes:
         return Words(codes, texts, [])

@@ -20,9 +20,7 @@ from fedley.data.tables.table import Table
 _TYPED_NUMBER = re.compile(r"\W*\d[\d\s]*[.,]\d")
 
 
-def read_workbook(
-    member: Member, expected: Collection[str], sheet: str | None, usual_sheet: str | None
-) -> Table:
+def read_workbook(member: Member, expected: Collection[str], sheet: str | None, usual_sheet: str | None) -> Table:
     """`sheet` is the one asked for; `usual_sheet` only settles a choice between equally likely ones."""
     name, content = str(member.path), io.BytesIO(member.read())
     try:
@@ -36,22 +34,17 @@ def read_workbook(
                 raise unknown_name("sheet", sheet, sheets, f" in {name}")
             title = sheet or _sheet_with_data(name, sheets, expected, usual_sheet)
             typed: set[int] = set()
-            table, positions = table_from_rows(
-                name, _rows(sheets[title], typed), expected, "row", ragged=True
-            )
+            table, positions = table_from_rows(name, _rows(sheets[title], typed), expected, "row", ragged=True)
     except (Refused, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on errors of many kinds from a damaged file
         raise Refused(
-            f"{name} is not a readable workbook ({error}). "
-            "Save it again as .xlsx without a password, or as CSV."
+            f"{name} is not a readable workbook ({error}). Save it again as .xlsx without a password, or as CSV."
         ) from None
     return replace(
         table,
         notes=(f"Read sheet {title!r} of {name}.", *table.notes) if len(sheets) > 1 else table.notes,
-        written_with_point=frozenset(
-            column for column, position in positions.items() if position not in typed
-        ),
+        written_with_point=frozenset(column for column, position in positions.items() if position not in typed),
     )
 
 

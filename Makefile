@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-full lint bench bench-methods bench-scale
+
+demo: .venv/installed
+	$(BIN)/fedley demo
+
+test: lint
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+test-full: .venv/installed-dev
+	$(BIN)/pytest -q -m slow
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.peers
+
+bench-methods bench-scale: bench-%: .venv/installed-dev
+	$(BIN)/python -m benchmarks.$*
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/installed

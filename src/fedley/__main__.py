@@ -1,0 +1,3 @@
+from fedley.cli import main
+
+main()

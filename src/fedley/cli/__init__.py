@@ -1,0 +1,57 @@
+"""The command line. Each command parses, calls the library and prints, and imports only what it needs."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from fedley.cli import catalogue, predict, runs
+from fedley.cli.exits import with_exit_status
+from fedley.core.version import VERSION
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": runs.run,
+    "report": runs.report,
+    "stream": runs.stream,
+    "predict": predict.predict,
+    "list": catalogue.list_,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(with_exit_status(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"fedley {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Compare federated learning methods when clients differ in labels, task order and availability.
+
+    Start with `fedley demo`.
+    """
+
+
+def main() -> None:
+    # Work is spread over processes, so a pool of threads in each would only take time to start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="fedley")

@@ -1,0 +1,87 @@
+"""`fedley list`."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from fedley.cli.output import show
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.text import printable
+
+Entries = list[dict[str, Any]]
+
+
+def list_(
+    kind: Annotated[str, typer.Argument(metavar="methods|generators|datasets|models")],
+    as_json: Annotated[bool, typer.Option("--json", help="A list of objects, each with a name.")] = False,
+) -> None:
+    """Show what is available, plugins included."""
+    from rich.table import Table
+    from rich.text import Text
+
+    if kind not in _KINDS:
+        raise unknown_name("list", kind, _KINDS)
+    entries = _KINDS[kind]()
+    if as_json:
+        print(json.dumps(entries, indent=2, default=str))
+        return
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="bold")
+    for entry in entries:
+        text = Text(printable(entry["description"]))
+        for key, setting in entry.get("settings", {}).items():
+            line = f"{entry['name']}.{key} = {setting['default']}  {setting['description'] or ''}"
+            text.append(f"\n  {printable(line)}", "dim")
+        table.add_row(Text(printable(entry["name"])), text)
+    show(table)
+
+
+def _parts(kind: str) -> Entries:
+    from fedley.methods import find_part, registered
+    from fedley.parts.part import ROLES, Part
+
+    entries: Entries = []
+    for name in registered(kind):
+        try:
+            part = find_part(name, kind)
+        except Refused as error:
+            entries.append({"name": name, "description": f"Unavailable. {error}"})
+            continue
+        settings = {
+            key: {"default": None if field.is_required() else field.default, "description": field.description}
+            for key, field in part.model_fields.items()
+        }
+        entries.append(
+            {
+                "name": name,
+                "description": " ".join(inspect.cleandoc(part.__doc__ or "").split("\n\n")[0].split()),
+                "roles": [role for role in ROLES if getattr(part, role) is not getattr(Part, role)],
+                "settings": settings,
+            }
+        )
+    return entries
+
+
+def _datasets() -> Entries:
+    from fedley.data import NAMED_DATASETS
+
+    return [{"name": name, "description": text} for name, text in NAMED_DATASETS.items()]
+
+
+def _models() -> Entries:
+    from fedley.core.imports import plugins
+    from fedley.models import MODELS
+
+    outside = {name: f"From {reference}." for name, reference in plugins("models").items() if name not in MODELS}
+    return [{"name": name, "description": text} for name, text in (MODELS | outside).items()]
+
+
+_KINDS: dict[str, Callable[[], Entries]] = {
+    "methods": lambda: _parts("method"),
+    "generators": lambda: _parts("generator"),
+    "datasets": _datasets,
+    "models": _models,
+}

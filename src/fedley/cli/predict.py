@@ -1,0 +1,64 @@
+"""`fedley predict`."""
+
+import csv
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedley.cli.output import point_to, writing
+from fedley.core.errors import Refused, some_of
+from fedley.core.files import write_file
+from fedley.core.text import counted, spreadsheet_text
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(help="A finished run's folder, or its model.safetensors.")],
+    data: Annotated[str, typer.Argument(help="A table, pictures, arrays or a named data set's test split.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Standard output if unset.")] = None,
+    client: Annotated[
+        str | None, typer.Option(help="A client's number or a site's name, where models are personal.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="module:function, if the run's own model cannot be found by its name.")
+    ] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
+) -> None:
+    """Apply a finished run to new data."""
+    from collections import Counter
+
+    from fedley.records.study import STUDY
+    from fedley.studies.display import Display
+
+    if (run / STUDY).exists():
+        folders = sorted(str(path.parent) for path in run.glob("runs/**/model.safetensors"))
+        raise Refused(f"{run} is a study. Pick one of its runs: {some_of(folders, 3) or 'none has finished'}.")
+    if out is not None and out.exists() and Path(data).exists() and out.samefile(data):
+        raise Refused(f"--out would overwrite the data, {data}. Choose another file.")
+
+    from fedley.studies.trained import load
+
+    trained = load(run, model=model)
+    found = trained.predict(data, client)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    by_class = [f"p({name})" for name in trained.classes] if probabilities else []
+    writer.writerow(["sample", "prediction", "confidence", *map(spreadsheet_text, by_class)])
+    for name, label, row in zip(found.names, found.labels, found.probabilities, strict=True):
+        numbers = [row.max(), *row] if probabilities else [row.max()]
+        writer.writerow([spreadsheet_text(name), spreadsheet_text(label), *(f"{each:.6f}" for each in numbers)])
+
+    if out is None:
+        sys.stdout.write(text.getvalue())
+    else:
+        with writing(out):
+            write_file(out, text.getvalue())
+    display = Display()
+    for note in found.notes:
+        display.say(note)
+    if out is not None:
+        commonest = (f"{label} ({count:,})" for label, count in Counter(found.labels).most_common())
+        display.say(f"Predicted {counted(len(found.labels), 'sample')}: {some_of(commonest)}.")
+        point_to("Predictions", out)

@@ -1,0 +1,88 @@
+"""`fedley run`, `stream` and `report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedley.cli.flags import Assignments, Config, given_values, with_flags
+from fedley.cli.output import point_to, show, writing
+from fedley.core.errors import Refused
+from fedley.core.settings import Settings, StreamSettings
+
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+
+
+@with_flags(Settings)
+def run(
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; under runs/ if unset.")] = None,
+    assignments: Assignments = None,
+    quiet: Quiet = False,
+    **flags: Any,
+) -> None:
+    """Train one method on one stream.
+
+    The same command again resumes the run, and more --rounds extend a run of one task.
+    """
+    from fedley.records.run import REPORT
+    from fedley.studies.display import Display
+    from fedley.studies.request import read_request
+    from fedley.studies.single import carry_out
+
+    finished = carry_out(read_request(given_values(config, assignments, flags)), out, Display(quiet))
+
+    from fedley.report.terminal import run_table
+
+    show(run_table(finished))
+    point_to("Report", finished.folder / REPORT)
+
+
+@with_flags(StreamSettings)
+def stream(
+    config: Config = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Where to save the stream.")] = None,
+    assignments: Assignments = None,
+    **flags: Any,
+) -> None:
+    """Build, describe and save a stream, without training."""
+    from fedley.records.run import IDENTITY
+    from fedley.report.terminal import stream_view
+    from fedley.studies.display import Display
+    from fedley.studies.population import populate
+    from fedley.studies.request import read_request
+
+    population = populate(read_request(given_values(config, assignments, flags)))
+    if out is not None:
+        if out.exists() and ((out.parent / IDENTITY).exists() or out.suffix != ".json"):
+            raise Refused(f"{out} exists, and is not a stream of its own to replace. Choose another --out.")
+        with writing(out):
+            population.stream.save(out)
+    display = Display()
+    for note in population.dataset.notes:
+        display.say(note)
+    for warning in population.warnings:
+        display.warn(warning)
+    show(stream_view(population.stream.document()))
+    if out is not None:
+        point_to("Stream", out)
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a study's folder.")],
+) -> None:
+    """Rebuild a report from a folder's files."""
+    from fedley.records.run import CONFIG, ROUNDS, Run
+    from fedley.report.terminal import run_table, study_view
+
+    if (folder / CONFIG).exists() and (folder / ROUNDS).exists():
+        from fedley.report.run_report import write_run_report
+
+        page = write_run_report(Run(folder))
+        show(run_table(Run(folder)))
+    else:
+        from fedley.report.study_report import write_study_report
+
+        page = write_study_report(folder)
+        show(study_view(folder))
+    point_to("Report", page)

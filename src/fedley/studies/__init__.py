@@ -1,0 +1,1 @@
+"""One run, grids of runs over seeds, and the papers' claims."""

@@ -1,0 +1,70 @@
+"""What decides a run's results: two runs with the same identity are the same run."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedley.core.config import flatten
+from fedley.core.settings import EXECUTION_KEYS, Settings
+from fedley.parts.part import Part
+
+#: Files may move, since their digests stand for them.
+_NOT_DECISIVE = (*EXECUTION_KEYS, "data", "stream")
+_CONTENT = {
+    "data_digest": "the data's content differs",
+    "stream_digest": "the stream differs",
+    "code_digest": "the code of the model or of a part has changed",
+}
+
+
+@dataclass(frozen=True)
+class Identity:
+    settings: dict[str, Any]
+    digests: dict[str, str | None]
+    #: For a setting that a folder lacks because it is older than the setting.
+    defaults: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], parts: Iterable[Part], *digests: str | None) -> "Identity":
+        """`digests` are those of the data, the stream and the user's code."""
+        settings = {key: value for key, value in flatten(config).items() if key not in _NOT_DECISIVE}
+        defaults = {key: info.default for key, info in Settings.model_fields.items()}
+        names = []
+        for part in parts:
+            names.append(part.name)
+            defaults |= {f"{part.name}.{key}": info.default for key, info in type(part).model_fields.items()}
+        # Neither the order of parts nor the way that code was named has any bearing.
+        settings["method"] = "+".join(names)
+        del settings["generator"]
+        if ":" in settings["model"]:
+            settings["model"] = "own"
+        return cls(settings, dict(zip(_CONTENT, digests, strict=True)), defaults)
+
+    def document(self) -> dict[str, Any]:
+        return {"settings": self.settings, **self.digests}
+
+    @property
+    def short_digest(self) -> str:
+        """Stays the same when rounds extend a run."""
+        lasting = {key: value for key, value in self.settings.items() if value != self.defaults.get(key)}
+        if self.settings["tasks"] == 1:
+            lasting.pop("rounds", None)
+        return hashlib.sha256(json.dumps([lasting, self.digests], sort_keys=True).encode()).hexdigest()[:8]
+
+    def differences(self, stored: Mapping[str, Any]) -> dict[str, str]:
+        """Key → a phrase, for each way in which a folder's run is another one."""
+        found = {}
+        for key in {**stored["settings"], **self.settings}:
+            before, now = stored["settings"].get(key, self.defaults.get(key)), self.settings.get(key)
+            if before != now:
+                found[key] = f"{key} is {_shown(before)} there and {_shown(now)} here"
+        # Other settings lead to other digests, which would then say nothing new.
+        if not found.keys() - {"rounds"}:
+            found |= {key: phrase for key, phrase in _CONTENT.items() if stored[key] != self.digests[key]}
+        return found
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value)

@@ -1,0 +1,108 @@
+"""What the user asked for, checked as far as it can be without loading PyTorch."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedley.core.config import flatten, looks_like_path, merge, read_config
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.imports import plugins, reference_to
+from fedley.core.settings import Settings
+from fedley.core.validation import validated
+from fedley.methods import name_or_reference, registered
+from fedley.models import MODELS, ModelFunction
+
+#: Stands in the settings for data that was passed in Python.
+IN_MEMORY = "<in memory>"
+
+
+@dataclass(frozen=True)
+class Request:
+    #: `model_fields_set` holds the keys that the user gave.
+    settings: Settings
+    #: Each part's settings, by the part's name.
+    tables: dict[str, dict[str, Any]]
+    #: Names, `module:Class` references, classes or parts.
+    parts: tuple[object, ...]
+    generator: object
+    model: str | ModelFunction
+    #: Arrays, a table or a torch Dataset; None if `settings.data` names the data.
+    data: object | None
+
+
+def gather(config: str | Path | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A config file's values under those of flags or Python arguments, with dotted keys."""
+    return merge({} if config is None else read_config(config), flatten(arguments))
+
+
+def read_request(values: Mapping[str, Any]) -> Request:
+    plain = {key: value for key, value in values.items() if "." not in key}
+    if "arm" in plain:
+        raise Refused("[[arm]] tables describe several methods. Give this config to `fedley compare`.")
+    tables: dict[str, dict[str, Any]] = {}
+    for key in [key for key in values if "." in key]:
+        table, _, name = key.partition(".")
+        tables.setdefault(table, {})[name] = values[key]
+
+    for key in ("data", "stream"):
+        if isinstance(plain.get(key), os.PathLike):
+            plain[key] = str(Path(plain[key]).absolute())
+    data = None if isinstance(plain.get("data", ""), str) else plain["data"]
+    if data is None and plain.get("data") == IN_MEMORY:
+        raise Refused("This run's data was passed in Python. Pass it again as data=, or name a file with --data.")
+
+    parts = split_method(plain.get("method", _default("method")))
+    generator, model = (plain.get(key, _default(key)) for key in ("generator", "model"))
+    if not (isinstance(model, str) or callable(model)):
+        raise Refused(f"model = {model!r} is not valid: it should be a name, or a function (input_shape, outputs).")
+    if isinstance(model, str) and ":" not in model and model not in MODELS and model not in plugins("models"):
+        raise unknown_name("model", model, [*MODELS, *plugins("models")])
+    plain |= {
+        "method": "+".join(_part_reference(part, "method") for part in parts),
+        "generator": _part_reference(generator, "generator"),
+        "model": model if isinstance(model, str) else reference_to(model),
+    }
+    if data is not None:
+        plain["data"] = IN_MEMORY
+    _hint_at_part_settings(plain)
+    return Request(validated(Settings, plain), tables, parts, generator, model, data)
+
+
+def split_method(method: object) -> tuple[object, ...]:
+    entries = method if isinstance(method, Sequence) and not isinstance(method, str) else [method]
+    parts: list[object] = []
+    for entry in entries:
+        parts += [name.strip() for name in entry.split("+")] if isinstance(entry, str) else [entry]
+    if not parts or "" in parts:
+        raise Refused(f"method = {method!r} has an empty part. Join names with one +, as in fedeas+fedlbw.")
+    return tuple(parts)
+
+
+def absolute(location: str) -> str:
+    """A data set's name as it is, and a path in the form that holds from any folder."""
+    from fedley.data import NAMED_DATASETS
+
+    path = Path(location).expanduser()
+    is_path = location not in NAMED_DATASETS and (looks_like_path(location) or os.path.lexists(path))
+    return str(path.absolute()) if is_path else location
+
+
+def _default(key: str) -> Any:
+    return Settings.model_fields[key].default
+
+
+def _part_reference(part: object, kind: str) -> str:
+    if not isinstance(part, str):
+        return name_or_reference(part, kind)
+    if "," in part and ":" not in part:
+        raise Refused(f"{kind} = {part!r} lists several. Use `fedley compare`, or join parts with +.")
+    if ":" not in part and part not in registered(kind):
+        raise unknown_name(kind, part, registered(kind))
+    return part
+
+
+def _hint_at_part_settings(plain: Mapping[str, Any]) -> None:
+    for key in plain.keys() & (registered("method").keys() - Settings.model_fields.keys()):
+        raise Refused(f"{key} is a part, not a setting. Add it to method, or set one of its own as {key}.NAME.")

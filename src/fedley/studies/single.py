@@ -1,0 +1,96 @@
+"""One run, from a request to its folder. PyTorch is loaded only once the workers have begun to load it too."""
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from fedley.core.machine import permitted_cores
+from fedley.engine.pool import Pool
+from fedley.methods import METHODS
+from fedley.records.run import Run
+from fedley.studies.display import Display
+from fedley.studies.population import Population, populate
+from fedley.studies.request import Request, gather, read_request
+from fedley.studies.tensorboard import require_tensorboard
+
+OnRound = Callable[[dict[str, Any]], object]
+
+#: Input values that a linear stack trains on in about the time that a worker takes to start.
+SMALL_RUN = 40_000_000
+
+
+def run(
+    config: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    on_round: OnRound | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train one method on one stream, or resume that run if `out` already holds it.
+
+    Args:
+        config: A TOML file of settings. Keyword arguments win over it.
+        out: The run folder; by default one under `runs/`, named after the settings.
+        on_round: Called with each round's line of rounds.jsonl, as a dict.
+        quiet: Show warnings only.
+        **settings: Any setting, such as `alpha=0.1`, or a part's, such as `fedeas={"beta": 8}`. `data` also
+            takes arrays, a table or a torch Dataset; `model` a function `(input_shape, outputs) ->
+            nn.Module`; and `method` a list of names and parts.
+
+    Raises:
+        Refused: The input is wrong. Nothing was trained or changed.
+        Diverged: Training blew up. The folder records that, with no score.
+        RunFailed: The run could not go on. The same call resumes it.
+    """
+    return carry_out(read_request(gather(config, settings)), out, Display(quiet), on_round)
+
+
+def carry_out(
+    request: Request,
+    out: str | Path | None,
+    display: Display,
+    on_round: OnRound | None = None,
+    pool: Pool | None = None,
+    population: Population | None = None,
+) -> Run:
+    """A caller with many runs may keep a `pool` for them, and pass a `population` that it already has."""
+    if request.settings.tensorboard:
+        require_tensorboard()
+    population = population or populate(request)
+    with ExitStack() as stack:
+        pool = pool or stack.enter_context(Pool(_pool_size(population)))
+
+        from fedley.studies.conduct import conduct
+        from fedley.studies.setup import set_up
+
+        setup = set_up(request, population)
+        if setup.world.device.type != "cpu" and not request.settings.workers:
+            pool.dismiss_workers()
+        if out is None:
+            words = (Path(population.dataset.name).stem, setup.world.method.name, setup.identity.short_digest)
+            out = Path("runs", re.sub(r"[^\w+.-]+", "-", "-".join(words)))
+        return conduct(setup, Path(out).expanduser(), pool, display, on_round)
+
+
+def _pool_size(population: Population) -> int:
+    settings, dataset = population.settings, population.dataset
+    cohort = math.ceil(settings.participation * settings.clients)
+    # Evaluation can use a second worker even if training cannot.
+    useful = max(2, cohort)
+    if settings.workers:
+        return min(settings.workers, useful)
+    if settings.device not in ("auto", "cpu"):
+        return 1
+    samples = settings.epochs * settings.participation * len(dataset.train)
+    if settings.local_steps:
+        samples = settings.local_steps * settings.batch_size * cohort
+    small = (
+        settings.model in ("linear", "mlp")
+        and set(settings.method.split("+")) <= METHODS.keys()
+        and samples * settings.rounds * (math.prod(dataset.input_shape) + 200) < SMALL_RUN
+    )
+    return 1 if small else min(permitted_cores(), useful)

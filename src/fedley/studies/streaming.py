@@ -1,0 +1,17 @@
+"""A stream on its own, to look at, to save, or to use in another framework."""
+
+from pathlib import Path
+from typing import Any
+
+from fedley.streams.stream import Stream
+from fedley.studies.display import Display
+from fedley.studies.population import populate
+from fedley.studies.request import gather, read_request
+
+
+def stream(config: str | Path | None = None, **settings: Any) -> Stream:
+    """The stream that `fedley.run` would train on, given the same arguments."""
+    population = populate(read_request(gather(config, settings)))
+    for warning in population.warnings:
+        Display().warn(warning)
+    return population.stream

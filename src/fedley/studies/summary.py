@@ -1,0 +1,54 @@
+"""The content of summary.json."""
+
+import platform
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedley.core.version import VERSION
+from fedley.engine.checkpoint import History
+from fedley.engine.evaluation import own_rows
+from fedley.engine.federation import Federation
+from fedley.records.run import RUN_FORMAT
+from fedley.training.metrics import SCORES, final_scores
+
+
+def summarise(federation: Federation, history: History, divergence: str | None) -> dict[str, Any]:
+    world = federation.world
+    dataset, assumes = world.dataset, world.method.assumptions()
+    scores = dict.fromkeys(SCORES) if divergence else final_scores(history.tallies, world.stream, own_rows(world))
+    return {
+        "format": RUN_FORMAT,
+        "status": "diverged" if divergence else "finished",
+        "reason": divergence,
+        "method": world.method.name,
+        "rounds": federation.round,
+        **scores,
+        "train_samples": len(dataset.train),
+        "test_samples": len(world.scored),
+        **asdict(federation.totals),
+        "train_seconds": round(sum(history.round_seconds), 6),
+        "eval_seconds": round(history.eval_seconds, 6),
+        "checkpoint_seconds": round(history.checkpoint_seconds, 6),
+        "round_seconds": [round(seconds, 6) for seconds in history.round_seconds],
+        "data": dataset.name,
+        "data_digest": dataset.digest,
+        "data_notes": dataset.notes,
+        "stream_digest": world.stream.digest,
+        "assumes": assumes,
+        "protocol": {
+            "metric": "accuracy",
+            "scored_on": "validation" if world.validating else "test",
+            "task_id": "task_id" in assumes,
+            "pretrained": "pretrained" in assumes,
+        },
+        "personal": world.method.personal,
+        "versions": {
+            "fedley": VERSION,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
+    }

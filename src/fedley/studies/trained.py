@@ -1,0 +1,111 @@
+"""Applying a finished run to new data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedley.core.errors import Refused, some_of, unknown_name
+from fedley.data import Split, read_unlabelled
+from fedley.engine.jobs import class_scores
+from fedley.models import ModelFunction, find_model
+from fedley.parts.part import Part
+from fedley.parts.state import CPU, Values
+from fedley.records.run import MODEL, Run
+from fedley.studies.model_file import SavedModel, load_model
+from fedley.studies.recipe import build_part
+from fedley.training.blueprint import draw_up
+from fedley.training.network import Network
+from fedley.training.samples import Source, Standardiser
+
+
+@dataclass(frozen=True)
+class Predictions:
+    #: Each sample's row number, from 1, or its file's relative name.
+    names: tuple[str, ...]
+    #: Each sample's predicted class, by its name in the training data.
+    labels: tuple[str, ...]
+    #: Sample × class, in the order of `TrainedModel.classes`: the softmax of the scores, not calibrated.
+    probabilities: NDArray[np.float32]
+    #: What the reader understood or left out.
+    notes: tuple[str, ...]
+
+
+class TrainedModel:
+    """A run's final model, on the CPU, with the run's own preprocessing and label names."""
+
+    def __init__(self, saved: SavedModel, model: ModelFunction, predictor: Part | None) -> None:
+        self._saved, self._predictor = saved, predictor
+        self.classes: tuple[str, ...] = tuple(saved.header["classes"])
+        shape = tuple(saved.header["input_shape"])
+        self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
+        self._network = Network(draw_up(model, shape, len(self.classes), seed=0), CPU)
+        try:
+            self.module.load_state_dict(saved.state_dict)
+        except RuntimeError as error:
+            raise Refused(f"This is not the model that the run trained. Give that one. ({error})") from None
+
+    @property
+    def module(self) -> nn.Module:
+        """The global model. It takes standardised inputs."""
+        return self._network.module
+
+    def predict(self, data: object, client: int | str | None = None) -> Predictions:
+        """`data` is a path, a named data set (its test split), an array, a table or a torch Dataset.
+
+        `client` is a client's number or a site's name, where models are personal.
+        """
+        state = self._state(client)
+        found = read_unlabelled(data, self._saved.header["encoding"])
+        rows = np.arange(len(found.inputs))
+        source = Source(Split(found.inputs, np.zeros_like(rows)), self._standardise, len(self.classes), False)
+        scores = class_scores(self._network, self._predictor, state, source.samples(rows))
+        probabilities = scores.softmax(1)
+        if len(broken := torch.nonzero(probabilities.isnan().any(1)).flatten()):
+            names = some_of(found.names[row] for row in broken.tolist())
+            raise Refused(f"The model's scores overflow on {names}. Check the units of those samples.")
+        labels = tuple(self.classes[label] for label in scores.argmax(1).tolist())
+        return Predictions(found.names, labels, probabilities.numpy(), found.notes)
+
+    def _state(self, client: int | str | None) -> Values:
+        saved = self._saved
+        if not (self._predictor and self._predictor.personal):
+            if client is not None:
+                raise Refused("This run has one model for all clients. Leave --client out.")
+            return saved.server_state
+        sites = saved.header["sites"]
+        by_name = {sites[number] if sites else str(number): number for number in sorted(saved.client_states)}
+        if client is None:
+            raise Refused(f"Each client has a model of its own. Pick one with --client: {some_of(by_name)}.")
+        if isinstance(client, str) and client in by_name:
+            return saved.client_states[by_name[client]]
+        if str(client).isdecimal() and int(client) in saved.client_states:
+            return saved.client_states[int(client)]
+        raise unknown_name("client", str(client), by_name, " among those that have a model")
+
+
+def load(
+    run: Run | str | Path,
+    *,
+    model: ModelFunction | str | None = None,
+    predictor: type[Part] | str | None = None,
+) -> TrainedModel:
+    """Load a finished run, from its folder or its model.safetensors alone.
+
+    Code is never stored. A `model` function or a `predictor` part of your own is imported by the name that
+    the run recorded, unless you pass it here.
+    """
+    path = run.folder if isinstance(run, Run) else Path(run).expanduser()
+    if path.suffix != Path(MODEL).suffix or path.is_dir():
+        if Run(path).summary["status"] == "diverged":
+            raise Refused(f"The run in {path} diverged, so it has no model. Train again with a lower lr.")
+        path /= MODEL
+    saved = load_model(path)
+    model = model or saved.header["model"]
+    part = None
+    if recorded := saved.header["predictor"]:
+        part = build_part(predictor or recorded["part"], {recorded["name"]: recorded["settings"]})
+    return TrainedModel(saved, find_model(model, saved.header["norm"]) if isinstance(model, str) else model, part)

@@ -1,0 +1,112 @@
+"""The contract that every method keeps, for your own parts as for Fedley's.
+
+def test_my_part():
+    fedley.testing.check_contract(["fedprox", MyPart()])
+"""
+
+import atexit
+import contextlib
+import copy
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fedley.engine.pool import Pool
+from fedley.records.run import MODEL, Run
+from fedley.studies.display import Display
+from fedley.studies.request import gather, read_request
+from fedley.studies.single import OnRound, carry_out
+
+__all__ = ["check_contract"]
+
+#: Small, and as awkward as a stream gets: empty clients, dropout, and every client on a task of its own.
+_AWKWARD = {
+    "data": "digits",
+    "model": "mlp",
+    "clients": 8,
+    "alpha": 0.1,
+    "tasks": 3,
+    "rho": 1,
+    "participation": 0.7,
+    "dropout": 0.25,
+    "rounds": 2,
+    "device": "cpu",
+}
+_TIMES = ("train_seconds", "eval_seconds", "checkpoint_seconds", "round_seconds")
+_WHERE_STATE_GOES = (
+    "Keep what must last in client.state or server.state, never on the part or in a global, and draw random "
+    "numbers from client.rng() or server.rng()."
+)
+
+
+def check_contract(method: object, **settings: Any) -> None:
+    """Raise `AssertionError` unless the method gives the same bits however it is run. It takes a few seconds.
+
+    On a stream with empty clients, dropout and ρ = 1, two workers must equal one, and a run that is stopped
+    and resumed after every round must equal an unbroken one. `method` and `settings` are as for `fedley.run`.
+    """
+    values = _AWKWARD | settings | {"method": method}
+    with tempfile.TemporaryDirectory(prefix="fedley-contract-") as scratch:
+        unbroken = _run(values, Path(scratch, "one"))
+        _require_same(unbroken, _with_two_workers(values, Path(scratch, "two")), "Two workers and one")
+        _require_same(unbroken, _with_stops(values, Path(scratch, "resumed")), "A resumed run and an unbroken one")
+
+
+def _run(values: dict[str, Any], out: Path, on_round: OnRound | None = None, pool: Pool | None = None) -> Run:
+    # A resumed run gets a fresh part, as it would in a new process.
+    fresh = values | {"method": copy.deepcopy(values["method"]), "workers": 1}
+    return carry_out(read_request(gather(None, fresh)), out, Display(quiet=True), on_round, pool)
+
+
+@cache
+def _two_workers() -> Pool:
+    """Kept for the next check, since starting a worker takes longer than a check does."""
+    pool = Pool(2)
+    atexit.register(pool.close)
+    return pool
+
+
+def _with_two_workers(values: dict[str, Any], out: Path) -> Run:
+    pool = _two_workers()
+    try:
+        run = _run(values, out, pool=pool)
+        if pool.size < 2:
+            raise AssertionError("The method or the model cannot be sent to a worker. The warning above says why.")
+    except BaseException:
+        pool.close()
+        _two_workers.cache_clear()
+        raise
+    return run
+
+
+class _Stop(BaseException):
+    pass
+
+
+def _with_stops(values: dict[str, Any], out: Path) -> Run:
+    stopped_after = 0
+
+    def stop_once(record: dict[str, Any]) -> None:
+        nonlocal stopped_after
+        if record["round"] > stopped_after:
+            stopped_after = record["round"]
+            raise _Stop
+
+    while True:
+        with contextlib.suppress(_Stop):
+            return _run(values | {"checkpoint_every": 1}, out, stop_once)
+
+
+def _require_same(expected: Run, found: Run, pair: str) -> None:
+    places = [
+        f"round {ours['round']}'s {key}"
+        for ours, theirs in zip(expected.rounds, found.rounds, strict=True)
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key)
+    ]
+    places += [key for key, value in expected.summary.items() if key not in _TIMES and value != found.summary[key]]
+    if (expected.folder / MODEL).read_bytes() != (found.folder / MODEL).read_bytes():
+        places.append("the final model")
+    if places:
+        raise AssertionError(f"{pair} differ, first in {places[0]}. {_WHERE_STATE_GOES}")
