@@ -51,6 +51,7 @@ class Settings(StreamSettings):
     norm: Literal["batch", "group"] = Field("batch", description="The ResNets' normalisation: batch or group.")
     method: str = Field("fedavg", description="Parts joined by +, each a name or module:Class.")
     generator: str = Field("gaussian", description="The source of synthetic samples, for parts that use them.")
+    memory: int = Field(200, ge=0, description="The real samples that a client may keep, for parts that replay.")
 
     participation: float = Field(
         1.0, gt=0, le=1, description="The share of the clients with data that are asked each round."

@@ -15,6 +15,7 @@ from fedley.training.weights import Weights
 
 CHECKPOINT_FORMAT = 1
 MANIFEST = "manifest.json"
+_TALLIES = ("tallies", "aware_tallies")
 
 
 @dataclass
@@ -30,6 +31,8 @@ class History:
     checkpoint_seconds: float = 0.0
     #: One for each stage that has ended.
     tallies: list[Tally] = field(default_factory=list)
+    #: The same with task ids given, if the method can use them.
+    aware_tallies: list[Tally] = field(default_factory=list)
 
 
 class Checkpoints:
@@ -41,7 +44,7 @@ class Checkpoints:
         groups = {
             "model": federation.model.weights()._asdict(),
             **{f"part.{name}": state.export() for name, state in federation.states.items()},
-            **{f"tally.{stage}": vars(tally) for stage, tally in enumerate(history.tallies)},
+            **{f"{kind}.{stage}": vars(each) for kind in _TALLIES for stage, each in enumerate(vars(history)[kind])},
         }
         server = f"server-{federation.round}.safetensors"
         save_groups(self._folder / server, groups)
@@ -55,7 +58,7 @@ class Checkpoints:
             "stage": federation.stage,
             "totals": asdict(federation.totals),
             "notes": federation.notes,
-            "history": vars(history) | {"tallies": len(history.tallies)},
+            "history": vars(history) | {kind: len(vars(history)[kind]) for kind in _TALLIES},
             "server": server,
             "clients": clients,
         }
@@ -94,5 +97,6 @@ class Checkpoints:
         federation.round, federation.notes = manifest["round"], manifest["notes"]
         federation.totals = Totals(**manifest["totals"])
         federation.enter_stage(manifest["stage"])
-        tallies = [Tally(**groups[f"tally.{stage}"]) for stage in range(manifest["history"]["tallies"])]
-        return History(**manifest["history"] | {"tallies": tallies})
+        saved = manifest["history"]
+        tallies = {kind: [Tally(**groups[f"{kind}.{stage}"]) for stage in range(saved[kind])] for kind in _TALLIES}
+        return History(**saved | tallies)

@@ -3,21 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from fedley.parts.client import Update
-from fedley.parts.part import Part
 from fedley.parts.scene import Moment, World
-from fedley.parts.state import State, Values, all_finite, packed, total_size
+from fedley.parts.state import Values, all_finite, packed, total_size
 from fedley.parts.visit import Call, Lane, Visit
-from fedley.training.network import Network
-from fedley.training.samples import Indices, Samples
 from fedley.training.weights import WeightedSum, Weights, is_finite
-
-#: Logits of this size say that training has blown up, though nothing has overflowed yet.
-EXPLODED = 1e6
 
 
 @dataclass
@@ -141,31 +133,3 @@ def _outcome(visit: Visit, messages: dict[str, Values], finite: bool, weight: fl
         outcome.messages, outcome.states = messages, visit.changed_states()
     visit.close()
     return outcome
-
-
-def predict_span(world: World, moment: Moment, span: slice) -> Indices | None:
-    """The global model's predictions for some scored samples, or None if it has blown up."""
-    return _predict(world, moment, moment.server_state, world.scored[span])
-
-
-def predict_personally(world: World, moment: Moment, job: tuple[Values, Indices | slice]) -> Indices | None:
-    """As `predict_span`, with one client's state."""
-    return _predict(world, moment, job[0], world.scored[job[1]])
-
-
-def class_scores(network: Network, predictor: Part | None, stored: Values, samples: Samples) -> Tensor:
-    if predictor is None:
-        return network.logits(samples)
-    state = State(stored, network.device)
-    return network.infer(samples, lambda inputs: network.mask(predictor.predictor(network, state, inputs)))
-
-
-def _predict(world: World, moment: Moment, stored: Values, samples: Samples) -> Indices | None:
-    network, predictor = world.network, world.method.holder("predictor")
-    network.load(moment.weights)
-    network.reach(moment.reached)
-    scores = class_scores(network, predictor, stored, samples)
-    best, predictions = scores.max(dim=1)
-    if not is_finite(best) or (predictor is None and best.abs().median() > EXPLODED):
-        return None
-    return np.asarray(predictions.cpu(), np.int64)

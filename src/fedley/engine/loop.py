@@ -97,9 +97,11 @@ class RoundLoop:
         if in_stage == self._rounds or in_stage % self._eval_every == 0:
             tally = evaluate(federation)
             history.pending["accuracy"] = tally.accuracy
-            history.eval_seconds += time.perf_counter() - self._ticked_at
             if in_stage == self._rounds:
                 history.tallies.append(tally)
+                if federation.world.method.using("task_predictor"):
+                    history.aware_tallies.append(evaluate(federation, with_tasks=True))
+            history.eval_seconds += time.perf_counter() - self._ticked_at
 
     def _log_round(self) -> dict[str, Any]:
         federation, history = self._federation, self.history

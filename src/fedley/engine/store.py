@@ -39,6 +39,12 @@ class ClientStore:
         self._remember(key, values)
         return values
 
+    def everything(self) -> Iterator[tuple[str, Values]]:
+        """Each stored state, after its part's name. Nothing is moved between memory and disk."""
+        for key in self._memory.keys() | self._file_of.keys():
+            values = self._memory.get(key) or load_groups(self._folder / self._file_of[key], [key])[0][key]
+            yield key.partition("/")[2], values
+
     def put(self, client: int, part: str, values: Values) -> None:
         key = f"{client}/{part}"
         self._file_of.pop(key, None)

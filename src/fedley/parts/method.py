@@ -78,6 +78,8 @@ def _check_part(part: Part) -> None:
             f"A part cannot be called {part.name!r}. Give its class a `name` of lower-case letters, digits and "
             "dashes that is not a setting's."
         )
+    if part.holds("task_predictor") and not part.holds("predictor"):
+        raise Refused(f"{part.name} has a task_predictor but no predictor. Add one, for scores without task ids.")
     for key in part.assumptions():
         if key not in ASSUMPTIONS:
             raise unknown_name("assumption", key, ASSUMPTIONS, f" in {part.name}")

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from fedley.training.samples import Batch, Samples
 
 #: Hooks that one part of a method may hold at most.
-ROLES = ("objective", "weighting", "combine", "update", "round", "predictor", "generate")
+ROLES = ("objective", "weighting", "combine", "update", "round", "predictor", "task_predictor", "generate")
 STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
 TRAINING_HOOKS = ("prepare", "data", "proximal", *STEP_HOOKS)
 EXCHANGE_HOOKS = ("report", "upload", "receive")
 STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
-HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS)))
+HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "kept")))
 
 ASSUMPTIONS = ("raw_replay", "proxy_data", "task_id", "pretrained", "extra_uploads")
 
@@ -53,6 +53,10 @@ class Part(BaseModel):
     def assumptions(self) -> dict[str, str]:
         """What it needs beyond FedAvg, for the report: a key of `ASSUMPTIONS` → a sentence."""
         return {}
+
+    def kept(self, state: "Message") -> int:
+        """The real samples that one client's state keeps, for the summary."""
+        return 0
 
     # On a client, in the order in which they run.
 
@@ -138,6 +142,10 @@ class Part(BaseModel):
 
     def predictor(self, model: "Network", state: "Message", inputs: "Tensor") -> "Tensor":
         """Role: class scores in place of the logits. `state` is the server's, or if `personal` a client's."""
+        raise NotImplementedError
+
+    def task_predictor(self, model: "Network", state: "Message", inputs: "Tensor", tasks: "Tensor") -> "Tensor":
+        """Beside `predictor`: class scores given each input's task. They are reported apart from the others."""
         raise NotImplementedError
 
     def holds(self, hook: str) -> bool:

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from fedley.core.randomness import Key, keyed_rng, keyed_seed
 from fedley.data.dataset import Dataset
@@ -35,6 +37,8 @@ class World:
     validating: bool = False
     #: Whether the data is copied to the device.
     resident: bool = False
+    #: The real samples that a client may keep.
+    memory: int = 0
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return World, tuple(getattr(self, name) for name in self.__dataclass_fields__)
@@ -124,6 +128,23 @@ class Context:
     @property
     def lr(self) -> float:
         return self._world.plan.lr
+
+    @property
+    def batch_size(self) -> int:
+        return self._world.plan.batch_size
+
+    @property
+    def epochs(self) -> int:
+        return self._world.plan.epochs
+
+    @property
+    def memory(self) -> int:
+        """The real samples that a client may keep."""
+        return self._world.memory
+
+    def loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The data's own mean loss."""
+        return cross_entropy(logits, labels)
 
     def rng(self, *purpose: Key) -> np.random.Generator:
         """A generator that follows from the seed, round, side, part and `purpose` alone."""

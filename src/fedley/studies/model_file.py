@@ -43,6 +43,7 @@ def save_model(path: Path, federation: Federation, settings: Settings) -> None:
         "norm": settings.norm,
         "input_shape": dataset.input_shape,
         "classes": dataset.classes,
+        "task_of_class": world.blueprint.task_of_class,
         "sites": world.stream.sites,
         "encoding": dataset.encoding,
         "predictor": None,

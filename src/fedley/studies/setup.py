@@ -48,7 +48,9 @@ def set_up(request: Request, population: Population) -> Setup:
     method, device = build_method(request), choose_device(settings.device)
     model = find_model(request.model, settings.norm) if isinstance(request.model, str) else request.model
     with worker_conditions():
-        blueprint = draw_up(model, dataset.input_shape, len(dataset.classes), settings.seed)
+        blueprint = draw_up(
+            model, dataset.input_shape, len(dataset.classes), settings.seed, population.stream.task_of_class
+        )
         world = World(
             seed=settings.seed,
             dataset=dataset,
@@ -57,6 +59,7 @@ def set_up(request: Request, population: Population) -> Setup:
             method=method,
             plan=LocalPlan.of(settings),
             device=device,
+            memory=settings.memory,
             validating=settings.score_on == "validation",
             resident=fits_on_device(device, dataset.train.inputs.nbytes + dataset.test.inputs.nbytes),
         )

@@ -11,6 +11,8 @@ from fedley.core.version import VERSION
 from fedley.engine.checkpoint import History
 from fedley.engine.evaluation import own_rows
 from fedley.engine.federation import Federation
+from fedley.parts.scene import World
+from fedley.parts.state import total_size
 from fedley.records.run import RUN_FORMAT
 from fedley.training.metrics import SCORES, final_scores
 
@@ -26,9 +28,11 @@ def summarise(federation: Federation, history: History, divergence: str | None) 
         "method": world.method.name,
         "rounds": federation.round,
         **scores,
+        "task_aware": None if divergence else _task_aware(world, history),
         "train_samples": len(dataset.train),
         "test_samples": len(world.scored),
         **asdict(federation.totals),
+        **_memory(federation),
         "train_seconds": round(sum(history.round_seconds), 6),
         "eval_seconds": round(history.eval_seconds, 6),
         "checkpoint_seconds": round(history.checkpoint_seconds, 6),
@@ -52,3 +56,22 @@ def summarise(federation: Federation, history: History, divergence: str | None) 
             "numpy": np.__version__,
         },
     }
+
+
+def _task_aware(world: World, history: History) -> dict[str, Any] | None:
+    if not history.aware_tallies:
+        return None
+    scores = final_scores(history.aware_tallies, world.stream, own_rows(world))
+    return {key: scores[key] for key in ("accuracy", "afa", "af", "b10")}
+
+
+def _memory(federation: Federation) -> dict[str, float]:
+    """What a client with data keeps in the end, on average."""
+    world = federation.world
+    samples = size = 0
+    for name, state in federation.store.everything():
+        samples += world.method.part(name).kept(state)
+        size += total_size(state)
+    size += samples * world.dataset.train.inputs[0].nbytes
+    clients = int(world.stream.counts.any(axis=1).sum())
+    return {"memory_samples": samples / clients, "memory_bytes": size / clients}

@@ -10,7 +10,7 @@ from torch import nn
 
 from fedley.core.errors import Refused, some_of, unknown_name
 from fedley.data import Split, read_unlabelled
-from fedley.engine.jobs import class_scores
+from fedley.engine.prediction import class_scores
 from fedley.models import ModelFunction, find_model
 from fedley.parts.part import Part
 from fedley.parts.state import CPU, Values
@@ -42,7 +42,7 @@ class TrainedModel:
         self.classes: tuple[str, ...] = tuple(saved.header["classes"])
         shape = tuple(saved.header["input_shape"])
         self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
-        self._network = Network(draw_up(model, shape, len(self.classes), seed=0), CPU)
+        self._network = Network(draw_up(model, shape, len(self.classes), 0, saved.header["task_of_class"]), CPU)
         try:
             self.module.load_state_dict(saved.state_dict)
         except RuntimeError as error:

@@ -1,6 +1,7 @@
 """Building a model once, and finding out by a trial pass how it can be trained."""
 
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +25,13 @@ class Blueprint:
     head: str | None
     #: Multiplications for one sample's forward pass, for dividing work.
     cost: int
+    #: Each class's task.
+    task_of_class: tuple[int, ...]
 
 
-def draw_up(function: ModelFunction, input_shape: tuple[int, ...], outputs: int, seed: int) -> Blueprint:
+def draw_up(
+    function: ModelFunction, input_shape: tuple[int, ...], outputs: int, seed: int, task_of_class: Iterable[int] = ()
+) -> Blueprint:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
         try:
@@ -46,7 +51,9 @@ def draw_up(function: ModelFunction, input_shape: tuple[int, ...], outputs: int,
                 f"(input_shape, outputs) -> nn.Module, whose module maps a batch of shape (n, "
                 f"{', '.join(map(str, input_shape))}) to trainable logits of shape (n, {outputs})."
             ) from error
-        return Blueprint(module, outputs, _runs_channels_last(module, inputs, outputs), head, cost)
+        return Blueprint(
+            module, outputs, _runs_channels_last(module, inputs, outputs), head, cost, tuple(map(int, task_of_class))
+        )
 
 
 def _trial(module: nn.Module, inputs: Tensor, outputs: int) -> tuple[str | None, int]:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -37,6 +38,8 @@ class Network:
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
         self.blueprint = blueprint
         self.device = device
+        #: Each class's task.
+        self.task_of_class = np.array(blueprint.task_of_class, np.int64)
         self.module = copy.deepcopy(blueprint.module).to(device).eval()
         self.trainable: list[Tensor] = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]

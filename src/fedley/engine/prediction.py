@@ -1,0 +1,63 @@
+"""The jobs that predict."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedley.parts.part import Part
+from fedley.parts.scene import Moment, World
+from fedley.parts.state import State, Values
+from fedley.training.network import Network
+from fedley.training.samples import Indices, Samples
+from fedley.training.weights import is_finite
+
+#: Logits of this size say that training has blown up, though nothing has overflowed yet.
+EXPLODED = 1e6
+
+
+class Question(NamedTuple):
+    #: Which of the scored samples.
+    rows: Indices | slice
+    #: One client's state, for a personal predictor.
+    state: Values | None = None
+
+
+def predict(world: World, shared: tuple[Moment, bool], question: Question) -> Indices | None:
+    """The predicted classes, with or without task ids, or None if the model has blown up."""
+    moment, with_tasks = shared
+    network, predictor = world.network, world.method.holder("predictor")
+    network.load(moment.weights)
+    network.reach(moment.reached)
+    samples = world.scored[question.rows]
+    stored = moment.server_state if question.state is None else question.state
+    if predictor is not None and with_tasks:
+        scores = _task_aware_scores(network, predictor, stored, samples)
+    else:
+        scores = class_scores(network, predictor, stored, samples)
+    best, predictions = scores.max(dim=1)
+    if not is_finite(best) or (predictor is None and best.abs().median() > EXPLODED):
+        return None
+    return np.asarray(predictions.cpu(), np.int64)
+
+
+def class_scores(network: Network, predictor: Part | None, stored: Values, samples: Samples) -> Tensor:
+    if predictor is None:
+        return network.logits(samples)
+    state = State(stored, network.device)
+    return network.infer(samples, lambda inputs: network.mask(predictor.predictor(network, state, inputs)))
+
+
+def _task_aware_scores(network: Network, predictor: Part, stored: Values, samples: Samples) -> Tensor:
+    state, tasks = State(stored, network.device), network.task_of_class[samples.labels]
+
+    def scores_of(task: int) -> Tensor:
+        def score(inputs: Tensor) -> Tensor:
+            given = torch.full((len(inputs),), task, device=network.device)
+            return network.mask(predictor.task_predictor(network, state, inputs, given))
+
+        return network.infer(samples[tasks == task], score)
+
+    by_task = torch.cat([scores_of(task) for task in np.unique(tasks).tolist()])
+    return by_task[np.argsort(np.argsort(tasks, kind="stable")).tolist()]
