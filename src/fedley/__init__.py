@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fedley.parts.server import Reply, Server
     from fedley.records.run import Run
     from fedley.streams.stream import Stream
+    from fedley.studies.grid.compare import Results, compare
     from fedley.studies.single import run
     from fedley.studies.streaming import stream
     from fedley.studies.trained import Predictions, TrainedModel, load
@@ -27,6 +28,7 @@ _HOMES = {
     "parts.server": ("Reply", "Server"),
     "records.run": ("Run",),
     "streams.stream": ("Stream",),
+    "studies.grid.compare": ("Results", "compare"),
     "studies.single": ("run",),
     "studies.streaming": ("stream",),
     "studies.trained": ("Predictions", "TrainedModel", "load"),
@@ -36,8 +38,8 @@ _HOMES = {
 
 __all__ = [
     "Batch", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part", "Predictions",
-    "Refused", "Reply", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel", "Update",
-    "__version__", "load", "run", "stream",
+    "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel", "Update",
+    "__version__", "compare", "load", "run", "stream",
 ]  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedley.cli import catalogue, predict, runs
+from fedley.cli import catalogue, predict, runs, studies
 from fedley.cli.exits import with_exit_status
 from fedley.core.version import VERSION
 
@@ -20,7 +20,10 @@ app = typer.Typer(
 )
 
 COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": studies.demo,
     "run": runs.run,
+    "compare": studies.compare,
+    "reproduce": studies.reproduce,
     "report": runs.report,
     "stream": runs.stream,
     "predict": predict.predict,

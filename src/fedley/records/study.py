@@ -1,7 +1,7 @@
 """A study folder's index: which runs belong to it, and what each stands for."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,6 +13,26 @@ STUDY_FORMAT = 1
 STUDY = "study.json"
 RESULTS = "results.csv"
 CLAIMS = "claims.json"
+STUDIES = "studies.json"
+RUNS = "runs"
+
+Unit = Literal["", "points", "%"]
+
+
+class _Stored(BaseModel):
+    file: ClassVar[str]
+
+    format: int = STUDY_FORMAT
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / self.file, self.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate(read_json(folder / cls.file, STUDY_FORMAT))
+        except ValidationError:
+            raise Refused(f"{folder / cls.file} is damaged. Repeat the study's command to rebuild it.") from None
 
 
 class StudyRun(BaseModel):
@@ -39,8 +59,9 @@ class Tuned(BaseModel):
     trials: list[dict[str, Any]]
 
 
-class StudyIndex(BaseModel):
-    format: int = STUDY_FORMAT
+class StudyIndex(_Stored):
+    file = STUDY
+
     #: Labels, in the order given.
     arms: list[str]
     #: The arm that paired differences are taken from.
@@ -52,15 +73,16 @@ class StudyIndex(BaseModel):
     #: The score for "rounds to reach"; the report picks one if this is null.
     target: float | None = None
 
-    def save(self, folder: Path) -> None:
-        write_json(folder / STUDY, self.model_dump(mode="json"))
 
-    @classmethod
-    def load(cls, folder: Path) -> "StudyIndex":
-        try:
-            return cls.model_validate(read_json(folder / STUDY, STUDY_FORMAT))
-        except ValidationError:
-            raise Refused(f"{folder / STUDY} is damaged. Repeat the study's command to rebuild it.") from None
+class StudyList(_Stored):
+    """The studies in a folder's subfolders, which share the folder's runs."""
+
+    file = STUDIES
+
+    #: What made them, such as a paper's name.
+    name: str
+    title: str = ""
+    studies: list[str]
 
 
 class ClaimResult(BaseModel):
@@ -68,9 +90,22 @@ class ClaimResult(BaseModel):
 
     claim: str
     published: str
-    #: The rule that gave the verdict, in words.
+    #: The rule that gave the verdict.
     rule: str
     measured: float | None
     interval: tuple[float, float] | None
     verdict: Literal["held", "not held", "unclear", "not tested"]
     note: str = ""
+    #: How reports show `measured`, which is stored as it is: in hundredths, as points or percent, or else plainly.
+    unit: Unit = ""
+
+
+class Claims(_Stored):
+    file = CLAIMS
+
+    scale: str
+    departures: list[str] = []
+    #: The settings whose values the paper gives, and those that it leaves open.
+    published_settings: list[str] = []
+    assumed_settings: list[str] = []
+    claims: list[ClaimResult]

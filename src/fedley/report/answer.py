@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fedley.core.text import counted
+from fedley.records.study import Claims
 from fedley.report.comparison import Arm, Comparison, Setting
-from fedley.report.outcomes import Claims, Outcome
+from fedley.report.outcomes import Outcome
 from fedley.report.wording import listed, percent, points, setting_name
 
 #: Of more settings, a table says what the sentences would.

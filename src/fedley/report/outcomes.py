@@ -1,16 +1,14 @@
 """Reading a study's folder, or a folder of studies: what became of each run."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
-
 from fedley.core.errors import Refused
-from fedley.core.files import read_json
 from fedley.records.run import CONFIG, Run
-from fedley.records.study import CLAIMS, STUDY, STUDY_FORMAT, ClaimResult, StudyIndex, StudyRun
+from fedley.records.study import CLAIMS, STUDIES, STUDY, Claims, StudyIndex, StudyList, StudyRun
 from fedley.report.run_facts import is_continual
 
 Status = Literal["finished", "diverged", "failed", "missing"]
@@ -35,22 +33,16 @@ class Study:
 
     def folder_of(self, outcome: Outcome) -> str:
         """A run's folder, relative to the one reported on."""
-        return Path(self.name, outcome.entry.folder).as_posix()
-
-
-class Claims(BaseModel):
-    scale: str
-    departures: list[str] = []
-    claims: list[ClaimResult]
+        return outcome.entry.folder and posixpath.normpath(posixpath.join(self.name, outcome.entry.folder))
 
 
 def is_study_folder(folder: str | Path) -> bool:
     """Whether the folder holds a study, studies in subfolders, or claims."""
-    return bool(_study_names(Path(folder))) or Path(folder, CLAIMS).is_file()
+    return bool(_study_names(Path(folder))) or any(Path(folder, name).is_file() for name in (CLAIMS, STUDIES))
 
 
 def read_studies(folder: Path) -> list[Study]:
-    """The folder's own study, or else those of its subfolders: one-task studies first, then by name."""
+    """The folder's own study, or else those of its subfolders: as it lists them, or one-task studies first."""
     if not is_study_folder(folder):
         raise Refused(
             f"{folder} is not a study's folder: it has no {STUDY}. Name the --out folder of compare, reproduce or demo."
@@ -59,20 +51,25 @@ def read_studies(folder: Path) -> list[Study]:
     for name in _study_names(folder):
         index = StudyIndex.load(folder / name)
         studies.append(Study(name, index, [_outcome(folder / name, entry) for entry in index.runs]))
+    if (folder / STUDIES).is_file():
+        return studies
     return sorted(studies, key=lambda study: any(is_continual(outcome.summary) for outcome in study.outcomes))
 
 
 def read_claims(folder: Path) -> Claims | None:
-    if not (folder / CLAIMS).is_file():
-        return None
-    try:
-        return Claims.model_validate(read_json(folder / CLAIMS, STUDY_FORMAT))
-    except ValidationError:
-        raise Refused(f"{folder / CLAIMS} is damaged. Repeat the reproduce command to rebuild it.") from None
+    return Claims.load(folder) if (folder / CLAIMS).is_file() else None
+
+
+def read_title(folder: Path) -> str:
+    return StudyList.load(folder).title if (folder / STUDIES).is_file() else ""
 
 
 def _study_names(folder: Path) -> list[str]:
-    return [""] if (folder / STUDY).is_file() else sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
+    if (folder / STUDY).is_file():
+        return [""]
+    if (folder / STUDIES).is_file():
+        return [name for name in StudyList.load(folder).studies if (folder / name / STUDY).is_file()]
+    return sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
 
 
 def _outcome(folder: Path, entry: StudyRun) -> Outcome:

@@ -11,10 +11,10 @@ from markupsafe import Markup
 from fedley.core.files import write_file
 from fedley.core.text import counted
 from fedley.records.run import REPORT
-from fedley.records.study import RESULTS
+from fedley.records.study import RESULTS, Claims
 from fedley.report import answer, grid_plots, setting_plots, study_tables
 from fedley.report.comparison import Comparison
-from fedley.report.outcomes import Claims, read_claims, read_studies
+from fedley.report.outcomes import read_claims, read_studies, read_title
 from fedley.report.page import (
     Block,
     Bullets,
@@ -72,7 +72,8 @@ def write_study_report(folder: str | Path) -> Path:
             write_file(folder / name, content)
     except OSError as error:
         raise unwritable(folder, error) from None
-    return write_page(folder / REPORT, _title(comparisons, claims), _subtitle(comparisons), sections)
+    title = read_title(folder) or _title(comparisons, claims)
+    return write_page(folder / REPORT, title, _subtitle(comparisons), sections)
 
 
 class _Exports:
@@ -115,6 +116,8 @@ def _claims(claims: Claims, exports: _Exports) -> list[Block]:
     ]
     if claims.departures:
         blocks += [Paragraph("Where this departs from the paper:"), Bullets(claims.departures)]
+    marks = {"Settings as published": claims.published_settings, "Settings assumed": claims.assumed_settings}
+    blocks += [Paragraph(f"{kind}: {', '.join(keys)}.") for kind, keys in marks.items() if keys]
     return blocks
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fedley.core.text import counted, format_bytes, format_seconds
+from fedley.records.study import ClaimResult, Claims
 from fedley.report.comparison import Arm, Comparison, Setting
-from fedley.report.outcomes import Claims, Study
+from fedley.report.outcomes import Study
 from fedley.report.statistics import Estimate, estimate
 from fedley.report.table import Strong, Table
 from fedley.report.wording import (
@@ -179,7 +180,7 @@ def tuning_table(comparison: Comparison) -> Table:
         [
             *(setting_value(tuned.point.get(key)) for key in comparison.varied),
             tuned.arm,
-            settings_text(tuned.chosen),
+            settings_text(tuned.chosen) or NO_VALUE,
             "; ".join(f"{settings_text(trial['settings'])}: {percent(trial['score'])}" for trial in tuned.trials),
         ]
         for tuned in comparison.index.tuned
@@ -231,7 +232,8 @@ def problems_table(study: Study) -> Table:
                 )
             ),
             outcome.status,
-            f"{outcome.reason or 'No reason was recorded.'} ({study.folder_of(outcome)})",
+            (outcome.reason or "No reason was recorded.")
+            + f" ({study.folder_of(outcome)})" * bool(outcome.entry.folder),
         ]
         for outcome in study.outcomes
         if outcome.status in ("diverged", "failed")
@@ -242,11 +244,8 @@ def problems_table(study: Study) -> Table:
 def claims_table(claims: Claims, *, brief: bool = False) -> Table:
     rows = []
     for claim in claims.claims:
-        measured = _significant(claim.measured)
-        if claim.interval:
-            measured += f" ({_significant(claim.interval[0])}, {_significant(claim.interval[1])})"
-        rule = [] if brief else [" ".join(filter(None, [claim.rule, claim.note]))]
-        rows.append([claim.claim, claim.published, measured, Strong(claim.verdict), *rule])
+        rule = [] if brief else [" ".join(filter(None, [claim.rule and f"{claim.rule.rstrip('.')}.", claim.note]))]
+        rows.append([claim.claim, claim.published, _measured(claim), Strong(claim.verdict), *rule])
     header = ["Claim", "Published", "Measured (interval)", "Verdict", *([] if brief else ["Rule"])]
     caption = (
         "" if brief else f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
@@ -334,6 +333,14 @@ def _interval(value: Estimate | None, *, signed: bool = False) -> str:
     if value is None or value.interval is None:
         return ""
     return f"({', '.join(points(end, signed=signed) for end in value.interval)})"
+
+
+def _measured(claim: ClaimResult) -> str:
+    def spelt(value: float | None) -> str:
+        return points(value, signed=claim.unit == "points") if claim.unit else _significant(value)
+
+    unit = "" if claim.measured is None else {"points": " points"}.get(claim.unit, claim.unit)
+    return spelt(claim.measured) + unit + (f" ({', '.join(map(spelt, claim.interval))})" if claim.interval else "")
 
 
 def _significant(value: float | None) -> str:

@@ -47,12 +47,12 @@ def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
     facts = [*stream.facts(), ("Digest", stream_document["digest"])]
     parts = [
         _text(f"A stream of {stream.shape}", "bold"),
-        _drawn(Table((), facts)),
+        table_view(Table((), facts)),
         Text(),
         _Holdings(stream),
     ]
     if len(stream.tasks) > 1:
-        parts += [Text(), _drawn(_task_members(stream)), Text(), _drawn(_task_orders(stream))]
+        parts += [Text(), table_view(_task_members(stream)), Text(), table_view(_task_orders(stream))]
     return Group(*parts)
 
 
@@ -62,7 +62,7 @@ def study_view(folder: str | Path) -> RenderableType:
     for study in read_studies(Path(folder)):
         parts += [*_study(Comparison(study)), Text()]
     if claims := read_claims(Path(folder)):
-        parts += [_drawn(study_tables.claims_table(claims, brief=True)), Text()]
+        parts += [table_view(study_tables.claims_table(claims, brief=True)), Text()]
         parts.append(_text(answer.claims_headline(claims), "bold"))
         parts += [_bullets([f"Departure: {departure}" for departure in claims.departures]), Text()]
     return Group(*parts[:-1])
@@ -74,11 +74,11 @@ def _study(comparison: Comparison) -> list[RenderableType]:
     if len(table.rows) > _MOST_ROWS_LISTED and (leaders := study_tables.leaders_table(comparison)).rows:
         table = leaders if len(comparison.settings) > answer.MOST_SENTENCES else table
     # The answer follows the table, since the end of the output is what stays on the screen.
-    parts = [_text(title, "bold"), _drawn(_cut(table, _MOST_ROWS_LISTED)), Text()]
+    parts = [_text(title, "bold"), table_view(_cut(table, _MOST_ROWS_LISTED)), Text()]
     parts += [_text(answer.headline(comparison), "bold"), _bullets(answer.findings(comparison))]
     parts += [_text(caution, "yellow") for caution in answer.cautions(comparison)]
     if (problems := study_tables.problems_table(comparison.study)).rows:
-        parts += [Text(), _drawn(_cut(problems, _MOST_PROBLEMS_LISTED))]
+        parts += [Text(), table_view(_cut(problems, _MOST_PROBLEMS_LISTED))]
     return parts
 
 
@@ -118,10 +118,10 @@ class _Holdings:
             for client, lead in enumerate(leads)
         ]
         if _width([header, *rows]) <= options.max_width:
-            yield _drawn(Table(header, rows, caption, numeric=range(1, len(header))))
+            yield table_view(Table(header, rows, caption, numeric=range(1, len(header))))
         else:
             rows = [[*lead, *self._largest_classes(client)] for client, lead in enumerate(leads)]
-            yield _drawn(Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2)))
+            yield table_view(Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2)))
 
     def _largest_classes(self, client: int) -> tuple[str, str]:
         held = +Counter(dict(enumerate(self.stream.counts[client])))
@@ -156,11 +156,11 @@ def _task_orders(stream: StreamFacts) -> Table:
 
 
 def _width(rows: list[list[str]]) -> int:
-    """The terminal columns that `_drawn` needs to show these rows unwrapped."""
+    """The terminal columns that `table_view` needs to show these rows unwrapped."""
     return sum(max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)) - 2
 
 
-def _drawn(table: Table) -> RenderableType:
+def table_view(table: Table) -> RenderableType:
     drawn = rich.table.Table(
         box=box.SIMPLE_HEAD if table.header else None,
         show_header=bool(table.header),

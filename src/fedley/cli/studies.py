@@ -1,0 +1,114 @@
+"""`fedley compare`, `reproduce` and `demo`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fedley.cli.flags import Assignments, Config, with_flags
+from fedley.cli.output import point_to, show
+from fedley.cli.runs import Quiet
+from fedley.core.config import read_assignments
+from fedley.core.errors import RunFailed
+from fedley.core.settings import Settings
+from fedley.core.text import counted
+
+if TYPE_CHECKING:
+    from fedley.studies.grid.campaign import Campaign
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs with their time and disk; train nothing.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="Cores to use; every permitted one if unset.")]
+
+
+def _out(default: str) -> Any:
+    return typer.Option(metavar="DIR", help=f"The folder for runs and the report.  [default: {default}]")
+
+
+@with_flags(Settings)
+def compare(
+    config: Config = None,
+    out: Annotated[Path | None, _out("runs/study")] = None,
+    seeds: Annotated[str | None, typer.Option(metavar="N", help="Run the seeds 0 to N−1.  [default: 3]")] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Compare at each value of any setting. May be repeated.")
+    ] = None,
+    tune: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Give each arm its best value on validation data. May be repeated."),
+    ] = None,
+    tune_seeds: Annotated[
+        str | None, typer.Option(metavar="N", help="How many of the seeds each tuning trial runs on.  [default: 1]")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ARM", help="What differences are taken from; the first arm if unset.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="X", help="The accuracy to count rounds to, such as 0.8.")
+    ] = None,
+    dry_run: DryRun = False,
+    assignments: Assignments = None,
+    quiet: Quiet = False,
+    **flags: Any,
+) -> None:
+    """Compare methods over settings and seeds.
+
+    --method, --model, --alpha and every numeric flag take comma lists. Finished runs are kept, so the same command
+    with another seed, method or value trains only what is missing.
+    """
+    from fedley.studies.grid.compare import study
+
+    flags |= {"seeds": seeds, "tune_seeds": tune_seeds, "baseline": baseline, "target": target}
+    for table, given in (("vary", vary), ("tune", tune)):
+        flags |= {f"{table}.{key}": text for key, text in read_assignments(given or [], f"--{table}").items()}
+    _carry_out(study(config, out, flags, read_assignments(assignments or [])), dry_run, quiet)
+
+
+def reproduce(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A paper's name, or a preset of your own (FILE.toml).")],
+    scale: Annotated[
+        str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu two hours, and paper a GPU.")
+    ] = "smoke",
+    out: Annotated[Path | None, _out("runs/NAME-SCALE")] = None,
+    dry_run: DryRun = False,
+    workers: Workers = None,
+    device: Annotated[str | None, typer.Option(metavar="TEXT", help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Run a paper's studies, and judge its claims."""
+    from fedley.studies.papers.reproduce import reproduction
+
+    paper = reproduction(name, scale, out, {"workers": workers, "device": device})
+    _carry_out(paper.campaign, dry_run, quiet, paper.write_claims)
+
+
+def demo(out: Annotated[Path | None, _out("runs/demo")] = None, workers: Workers = None, quiet: Quiet = False) -> None:
+    """Compare methods on built-in data, under label skew and over a sequence of tasks."""
+    from fedley.studies.demo import demo
+
+    _carry_out(demo(out, workers), False, quiet)
+
+
+def _carry_out(campaign: "Campaign", dry_run: bool, quiet: bool, conclude: Callable[[], None] | None = None) -> None:
+    from fedley.records.run import REPORT
+    from fedley.report.results import study_rows
+    from fedley.report.terminal import study_view, table_view
+    from fedley.studies.display import Display
+
+    if dry_run:
+        expected = campaign.forecast(Display(quiet))
+        if expected.rows:
+            show(table_view(expected.table()))
+        print(f"\n{expected.summary()}")
+        return
+    failed_trials = campaign.carry_out(Display(quiet), conclude)
+    show(study_view(campaign.folder))
+    point_to("Report", campaign.folder / REPORT)
+    statuses = [row["status"] for row in study_rows(campaign.folder)]
+    losses = [
+        f"{counted(count, 'run')} {status}" for status in ("failed", "diverged") if (count := statuses.count(status))
+    ]
+    losses += [f"{counted(failed_trials, 'tuning trial')} failed"] if failed_trials else []
+    if losses:
+        again = " The same command tries the failed ones again." if failed_trials or "failed" in statuses else ""
+        raise RunFailed(f"{' and '.join(losses)}.{again}")

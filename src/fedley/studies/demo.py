@@ -1,0 +1,20 @@
+"""`fedley demo`: two small studies on the built-in digits."""
+
+from pathlib import Path
+
+from fedley.studies.grid.campaign import Campaign
+from fedley.studies.grid.grid import read_grid
+from fedley.studies.grid.layers import read_layer
+
+DEFAULT_FOLDER = Path("runs", "demo")
+
+_SHARED = {"data": "digits", "model": "mlp", "clients": 10, "batch_size": 16, "lr": 0.1, "seeds": 3}
+_STUDIES = {
+    "label-skew": {"method": ["fedavg", "fedlbw", "fedeas", "fedeas+fedlbw"], "alpha": [0.05, 100], "rounds": 15},
+    "continual": {"method": ["fedavg", "replay", "replay+fedlbw"], "tasks": 5, "rho": [0, 1], "rounds": 6},
+}
+
+
+def demo(out: Path | None, workers: int | None) -> Campaign:
+    grids = {name: read_grid(read_layer(_SHARED | own | {"workers": workers})) for name, own in _STUDIES.items()}
+    return Campaign((out or DEFAULT_FOLDER).expanduser(), grids, "demo")

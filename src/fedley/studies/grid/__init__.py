@@ -1,0 +1,1 @@
+"""Grids of runs: arms × settings × seeds, planned in full before any of it trains."""

@@ -1,0 +1,37 @@
+"""What a run will take, modelled from its steps and multiplications. Its parts' own work is not counted."""
+
+import math
+
+from fedley.studies.grid.job import Cost
+from fedley.studies.setup import Setup
+
+# Fitted to runs of `mlp` and `cnn` on one x86 server core.
+MULTIPLICATIONS_A_SECOND = 2.5e10
+SECONDS_A_STEP, SECONDS_A_VISIT, SECONDS_A_RUN = 1e-4, 4e-4, 0.1
+#: A shorter run ends before more workers have started.
+SECONDS_WORTH_WORKERS = 6
+
+_REPORT_BYTES = 60_000
+
+
+def modelled_cost(setup: Setup) -> Cost:
+    settings, world = setup.settings, setup.world
+    tasks, clients = len(world.stream.tasks), world.stream.clients
+    cohort = max(1, round(settings.participation * clients))
+    rounds = settings.rounds * tasks
+    visits = rounds * cohort * (1 - settings.dropout)
+    held = float(world.stream.counts.sum()) / clients / tasks
+    steps = settings.local_steps or settings.epochs * math.ceil(held / settings.batch_size)
+    samples = settings.local_steps * settings.batch_size if settings.local_steps else settings.epochs * held
+    scored = tasks * math.ceil(settings.rounds / settings.eval_every) * len(world.scored)
+    # A training step is a forward pass and two more for the gradients.
+    multiplications = (3 * visits * samples + scored) * world.blueprint.cost
+    seconds = (
+        SECONDS_A_RUN + visits * (SECONDS_A_VISIT + steps * SECONDS_A_STEP) + multiplications / MULTIPLICATIONS_A_SECOND
+    )
+
+    weights = sum(tensor.nbytes for tensor in world.blueprint.module.state_dict().values())
+    records = 3 * len(world.dataset.train) + 3 * world.stream.counts.size + rounds * (200 + 50 * cohort)
+    alone = seconds < SECONDS_WORTH_WORKERS or world.device.type != "cpu"
+    # The weights are kept as the model and as the checkpoint.
+    return Cost(seconds, 2 * weights + records + _REPORT_BYTES, 1 if alone else max(2, cohort))

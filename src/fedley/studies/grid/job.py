@@ -1,0 +1,82 @@
+"""One run of a study, as it is sent to wherever it trains."""
+
+import contextlib
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedley.core.errors import Diverged, FedleyError
+from fedley.data.dataset import Dataset
+from fedley.engine.pool import Pool
+from fedley.studies.display import Display
+from fedley.studies.identity import Identity
+from fedley.studies.population import populate
+from fedley.studies.request import Request
+
+ERROR_LOG = "error.txt"
+
+
+@dataclass(frozen=True)
+class Cost:
+    #: On one core.
+    seconds: float
+    disk_bytes: int
+    #: The workers that the run could keep busy.
+    useful_cores: int
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    #: Such as "fedlbw, α = 0.1, seed 0".
+    title: str
+    request: Request
+    #: Travels apart from the job, since many share it.
+    dataset: Dataset | None
+    identity: Identity
+    folder: Path
+    cost: Cost
+    on_gpu: bool
+
+
+@dataclass(frozen=True)
+class Ending:
+    #: Why the run has no summary. One that diverged has a summary.
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
+    """Train or resume the run in this process, and in `cores − 1` more. A fault ends this run alone."""
+    display = _Collecting()
+    try:
+        with Pool(cores) as pool:
+            from fedley.studies.conduct import conduct
+            from fedley.studies.setup import set_up
+
+            setup = set_up(job.request, populate(job.request, dataset))
+            # A script's or notebook's classes arrive without the source that their digest was taken from.
+            digests = setup.identity.digests | {"code_digest": job.identity.digests["code_digest"]}
+            # The plan has shown the warnings already.
+            setup = replace(setup, identity=replace(setup.identity, digests=digests), warnings=())
+            (job.folder / ERROR_LOG).unlink(missing_ok=True)
+            conduct(setup, job.folder, pool, display, None)
+    except Diverged:
+        return Ending()
+    except FedleyError as error:
+        return Ending(str(error))
+    except (Exception, SystemExit) as error:
+        reason = f"{type(error).__name__}: {error}"
+        with contextlib.suppress(OSError):
+            (job.folder / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8", errors="replace")
+            reason += f"; its traceback is in {ERROR_LOG}"
+        return Ending(reason)
+    return Ending(None, tuple(display.warnings))
+
+
+class _Collecting(Display):
+    def __init__(self) -> None:
+        super().__init__(quiet=True)
+        self.warnings: list[str] = []
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)

@@ -1,0 +1,147 @@
+"""From settings to jobs. Every run's refusals are made here, before any run trains."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedley.core.data_settings import DataSettings
+from fedley.core.errors import Refused
+from fedley.core.settings import StreamSettings
+from fedley.data.dataset import Dataset
+from fedley.engine.pool import Pool
+from fedley.records.run import REPORT
+from fedley.report.wording import setting_value, settings_text
+from fedley.streams.stream import Stream
+from fedley.studies.display import Display
+from fedley.studies.folder import standing
+from fedley.studies.grid.cost import modelled_cost
+from fedley.studies.grid.job import Job
+from fedley.studies.identity import Identity
+from fedley.studies.population import Population, populate
+from fedley.studies.request import IN_MEMORY, Request
+from fedley.studies.setup import Setup, set_up
+from fedley.studies.tensorboard import require_tensorboard
+from fedley.training.hardware import worker_conditions
+
+#: The standard error of an accuracy measured on fewer is up to 3.5 points and more.
+FEW_VALIDATION_SAMPLES = 200
+_LONGEST_NAME = 90
+
+
+class Planner:
+    """Runs that are the same become one job, in whichever study they are, and find the folder they had before."""
+
+    def __init__(self, store: Path, display: Display) -> None:
+        self._store, self._display = store.absolute(), display
+        self._folders = {path.name.rpartition("-")[2]: path for path in self._store.glob("*-*")}
+        self._jobs: dict[str, Job] = {}
+        self._datasets: dict[tuple[str, int], Dataset] = {}
+        self._streams: dict[tuple[str, int], Stream] = {}
+        self._told: set[str] = set()
+        #: The jobs whose folders hold all their results.
+        self.ended: set[Job] = set()
+
+    def plan(self, request: Request, seeds: Sequence[int], label: str, shown: Mapping[str, Any]) -> list[Job]:
+        """A job for each seed. `label` and `shown` set these runs apart from the study's others."""
+        if request.settings.tensorboard:
+            require_tensorboard()
+        title = ", ".join(filter(None, [label, settings_text(shown)]))
+        requests = [replace(request, settings=request.settings.model_copy(update={"seed": seed})) for seed in seeds]
+        population = self._populate(requests[0])
+        try:
+            first = set_up(requests[0], population)
+            setups = [first, *(self._reseeded(first, other) for other in requests[1:])]
+        except Refused as refusal:
+            raise Refused(f"{title}: {refusal}") from refusal.__cause__
+        self._tell_of(first)
+        return [
+            self._job(seeded, setup, f"{title}, seed {seeded.settings.seed}", shown)
+            for seeded, setup in zip(requests, setups, strict=True)
+        ]
+
+    def warn(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._display.warn(text)
+
+    def _populate(self, request: Request) -> Population:
+        key = request.settings.model_dump_json(include=set(DataSettings.model_fields)), id(request.data)
+        population = populate(request, self._datasets.get(key))
+        if key not in self._datasets:
+            self._datasets[key] = population.dataset
+            for note in population.dataset.notes:
+                self._display.say(note)
+        return population
+
+    def _stream(self, request: Request) -> Stream:
+        key = request.settings.model_dump_json(include=set(StreamSettings.model_fields)), id(request.data)
+        if key not in self._streams:
+            self._streams[key] = self._populate(request).stream
+        return self._streams[key]
+
+    def _reseeded(self, first: Setup, request: Request) -> Setup:
+        """As `set_up` would give but for the weights, since building and trying a large model is slow."""
+        if len(np.unique(first.world.scored.labels)) < len(first.world.dataset.classes):
+            # Then it depends on the seed whether each task has something to be scored on.
+            return set_up(request, self._populate(request))
+        seed, stream = request.settings.seed, self._stream(request)
+        identity = replace(
+            first.identity,
+            settings=first.identity.settings | {"seed": seed},
+            digests=first.identity.digests | {"stream_digest": stream.digest},
+        )
+        settings, world = (
+            first.settings.model_copy(update={"seed": seed}),
+            replace(first.world, seed=seed, stream=stream),
+        )
+        setup = replace(first, settings=settings, world=world, identity=identity)
+        if world.method.using("check"):
+            with worker_conditions(), Pool(1) as pool:
+                pool.bind(world, self.warn)
+                setup.federation(pool, Path()).call("check")
+        return setup
+
+    def _tell_of(self, setup: Setup) -> None:
+        for warning in setup.warnings:
+            self.warn(warning)
+        if setup.world.validating and (count := len(setup.world.scored)) < FEW_VALIDATION_SAMPLES:
+            self.warn(
+                f"The validation set has only {count} samples (half of the reserve), so its scores have a standard "
+                f"error of up to {50 / count**0.5:.0f} points and a choice made on them is mostly chance. "
+                "Raise reserve, such as to 0.1."
+            )
+
+    def _job(self, request: Request, setup: Setup, title: str, shown: Mapping[str, Any]) -> Job:
+        identity, world = setup.identity, setup.world
+        if (digest := _digest(identity)) in self._jobs:
+            return self._jobs[digest]
+        folder = self._folders.get(digest) or self._store / f"{_readable(setup, shown)}-{digest}"
+        # The data set stands for the arrays that it was made from.
+        request = request if request.data is None else replace(request, data=IN_MEMORY)
+        job = Job(title, request, world.dataset, identity, folder, modelled_cost(setup), world.device.type != "cpu")
+        if standing(folder, identity) == "ended" and (folder / REPORT).exists():
+            self.ended.add(job)
+        self._jobs[digest] = job
+        return job
+
+
+def _digest(identity: Identity) -> str:
+    """Unlike a single run's, it counts the rounds, so that a longer run never replaces a shorter one's results."""
+    changed = {key: value for key, value in identity.settings.items() if value != identity.defaults.get(key)}
+    return hashlib.sha256(json.dumps([changed, identity.digests], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _readable(setup: Setup, shown: Mapping[str, Any]) -> str:
+    """Such as fedlbw-alpha=0.1-seed=0."""
+    words = [setup.world.method.name]
+    for key, value in shown.items():
+        if key in setup.identity.settings or key in ("data", "stream"):
+            words.append(f"{key}={Path(setting_value(value)).name}")
+    name = re.sub(r"[^A-Za-z0-9_+.=-]+", "_", "-".join(words))[:_LONGEST_NAME]
+    return f"{name}-seed={setup.settings.seed}" + "-validation" * setup.world.validating

@@ -1,0 +1,63 @@
+"""A number for each seed, and arithmetic within seeds, which is what pairs a rule's differences."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import StatisticsError, correlation, linear_regression
+
+
+class NotTested(Exception):
+    """The rule asks for something that this scale does not have."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    #: NaN where a run has no score, or the arithmetic is undefined.
+    by_seed: dict[int, float]
+    #: The protocols of the scores in it.
+    protocols: frozenset[str] = frozenset()
+    #: One test sample's worth if it is made of scores alone, and otherwise 0.
+    step: float = 0.0
+
+
+Number = Quantity | float
+
+
+def within_seeds(function: Callable[..., float], *numbers: Number) -> Number:
+    quantities = [number for number in numbers if isinstance(number, Quantity)]
+
+    def at(seed: int) -> float:
+        values = [number.by_seed[seed] if isinstance(number, Quantity) else number for number in numbers]
+        try:
+            result = math.nan if any(map(math.isnan, values)) else float(function(*values))
+        except (ArithmeticError, StatisticsError):
+            return math.nan
+        return result if math.isfinite(result) else math.nan
+
+    if not quantities:
+        return at(0)
+    seeds = sorted(set.intersection(*(set(quantity.by_seed) for quantity in quantities)))
+    if not seeds:
+        raise NotTested("Its parts share no seed.")
+    protocols = frozenset().union(*(quantity.protocols for quantity in quantities))
+    return Quantity({seed: at(seed) for seed in seeds}, protocols, min(quantity.step for quantity in quantities))
+
+
+def difference(left: Number, right: Number) -> Number:
+    protocols = {number.protocols for number in (left, right) if isinstance(number, Quantity) and number.protocols}
+    if len(protocols) > 1:
+        raise NotTested("It sets scores under different protocols against each other.")
+    return within_seeds(lambda a, b: a - b, left, right)
+
+
+def spearman(xs: Sequence[float], ys: Sequence[float]) -> float:
+    return correlation(_ranks(xs), _ranks(ys))
+
+
+def slope(xs: Sequence[float], ys: Sequence[float]) -> float:
+    return linear_regression(xs, ys).slope
+
+
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Ties share the mean of their ranks."""
+    return [sum((other < value) + (other == value) / 2 for other in values) for value in values]
