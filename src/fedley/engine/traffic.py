@@ -42,7 +42,7 @@ class Totals:
         self.bytes_down += outcome.bytes_down + model_down
         self.bytes_up += outcome.bytes_up + model_up
         self.samples_trained += outcome.samples_trained
-        # A rejected client keeps nothing, and makes the same samples again.
+        # A rejected client keeps nothing, and generates again when it is next asked.
         self.synthetic_samples += outcome.synthetic_samples if outcome.weight else 0
 
     def count_unanswered(self, clients: int, model_bytes: int) -> None:

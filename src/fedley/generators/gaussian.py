@@ -1,8 +1,8 @@
 """A low-rank Gaussian for each class, built on the server from moments that clients send on reaching a task.
 
 Means are exact. Second moments are taken in a shared basis of `dimensions` directions, since in full they
-would be 38 MB a class on CIFAR. The variance that the leading `rank` directions miss is added as independent
-noise for tables, where each column matters, and left out for images, where it would be speckle.
+would be 38 MB a class on CIFAR. In a table each column matters, so each is brought to its true variance, with
+independent noise for what the leading `rank` directions miss. In an image that would be speckle, and is left out.
 
 This is no private release: a client's sum over a class of one sample is that sample.
 """
@@ -63,12 +63,13 @@ class Gaussian(Part):
         if f"mean/{label}" not in client.inbox:
             return None
         factor = client.inbox[f"factor/{label}"]
-        rng = torch.Generator().manual_seed(client.seed(client.id, label))
+        rng = torch.Generator().manual_seed(int(client.rng(label).integers(2**63)))
         draws = torch.randn(count, len(factor), generator=rng).to(client.device)
-        inputs = torch.addmm(client.inbox[f"mean/{label}"], draws @ factor, self._basis(client))
+        inputs: Tensor = draws @ factor @ self._basis(client)
         if not _is_image(client):
-            inputs += torch.randn(inputs.shape, generator=rng).to(client.device) * client.inbox[f"rest/{label}"]
-        return inputs.view(count, *client.input_shape)
+            noise = torch.randn(inputs.shape, generator=rng).to(client.device)
+            inputs = inputs * client.inbox[f"scale/{label}"] + noise * client.inbox[f"rest/{label}"]
+        return inputs.add_(client.inbox[f"mean/{label}"]).view(count, *client.input_shape)
 
     def _basis(self, context: Context) -> Tensor:
         return shared_basis(context.input_shape, self.dimensions, context.seed("basis")).to(context.device)
@@ -91,7 +92,10 @@ class Gaussian(Part):
         factor = (directions * variances.clamp(min=0).sqrt()).T[-self.rank :]
         fitted = {"mean": mean, "factor": factor}
         if not _is_image(context):
-            fitted["rest"] = (squares - mean.square() - (factor @ basis).square().sum(0)).clamp(min=0).sqrt()
+            wanted, explained = (squares - mean.square()).clamp(min=0), (factor @ basis).square().sum(0)
+            # A basis narrower than the table smears variance over the columns, constant ones included.
+            fitted["scale"] = torch.where(explained > wanted, wanted / explained, 1).sqrt()
+            fitted["rest"] = (wanted - explained).clamp(min=0).sqrt()
         return {key: value.float() for key, value in fitted.items()}
 
 
