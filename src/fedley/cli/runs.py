@@ -46,7 +46,6 @@ def stream(
     **flags: Any,
 ) -> None:
     """Build, describe and save a stream, without training."""
-    from fedley.records.run import IDENTITY
     from fedley.report.terminal import stream_view
     from fedley.studies.display import Display
     from fedley.studies.population import populate
@@ -54,9 +53,8 @@ def stream(
 
     population = populate(read_request(given_values(config, assignments, flags)))
     if out is not None:
-        if out.exists() and ((out.parent / IDENTITY).exists() or out.suffix != ".json"):
-            raise Refused(f"{out} exists, and is not a stream of its own to replace. Choose another --out.")
         with writing(out):
+            _check_replaceable(out)
             population.stream.save(out)
     display = Display()
     for note in population.dataset.notes:
@@ -68,11 +66,21 @@ def stream(
         point_to("Stream", out)
 
 
+def _check_replaceable(path: Path) -> None:
+    from fedley.records.run import IDENTITY, STREAM
+    from fedley.streams.build import is_saved_stream
+
+    of_a_run = path.name == STREAM and (path.parent / IDENTITY).exists()
+    if path.exists() and (of_a_run or not is_saved_stream(path)):
+        raise Refused(f"{path} exists, and is not a stream of its own to replace. Choose another --out.")
+
+
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a study's folder.")],
 ) -> None:
     """Rebuild a report from a folder's files."""
     from fedley.records.run import CONFIG, ROUNDS, Run
+    from fedley.records.study import STUDY
     from fedley.report.terminal import run_table, study_view
 
     if (folder / CONFIG).exists() and (folder / ROUNDS).exists():
@@ -80,9 +88,11 @@ def report(
 
         page = write_run_report(Run(folder))
         show(run_table(Run(folder)))
-    else:
+    elif (folder / STUDY).exists():
         from fedley.report.study_report import write_study_report
 
         page = write_study_report(folder)
         show(study_view(folder))
+    else:
+        raise Refused(f"{folder} holds neither a run nor a study. Name the --out folder of run, compare or demo.")
     point_to("Report", page)

@@ -71,7 +71,7 @@ class Checkpoints:
         if (self._folder / MANIFEST).exists():
             try:
                 return self._restore(read_json(self._folder / MANIFEST, CHECKPOINT_FORMAT), federation)
-            except (KeyError, TypeError, RuntimeError, FileNotFoundError) as error:
+            except (KeyError, TypeError, RuntimeError) as error:
                 raise Refused(
                     f"The checkpoint in {self._folder} is damaged or does not fit the model ({error!r}). Delete "
                     "that folder to train from the start."
@@ -82,13 +82,14 @@ class Checkpoints:
         """Remove every file that the last checkpoint does not need. The store must hold no others."""
         self._folder.mkdir(exist_ok=True)
         for path in self._folder.iterdir():
-            if path.name != MANIFEST and path.name not in self._committed:
+            if path.name != MANIFEST and path.name not in self._committed and not path.is_dir():
                 path.unlink()
 
     def _restore(self, manifest: dict[str, Any], federation: Federation) -> History:
         self._committed = {manifest["server"], *manifest["clients"]}
-        for name in self._committed:
-            (self._folder / name).stat()
+        # Clients' states are read only when needed, which would be too late to refuse a file that was cut short.
+        for name in manifest["clients"]:
+            load_groups(self._folder / name, [])
         groups, _ = load_groups(self._folder / manifest["server"])
         federation.model.load(Weights(**groups["model"]))
         for name in federation.states:

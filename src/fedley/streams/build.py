@@ -61,11 +61,22 @@ def build_stream(
     )
 
 
+def is_saved_stream(path: Path) -> bool:
+    try:
+        return path.is_file() and {"digest", "orders", "owners"} <= read_json(path, STREAM_FORMAT).keys()
+    except Refused:
+        return False
+
+
 def load_stream(path: Path, labels: Indices, classes: tuple[str, ...]) -> Stream:
     document = read_json(path, STREAM_FORMAT)
     try:
         stream = _bind(document, path, labels, classes)
         shape = stream.settings
+        # The digest does not cover these, yet a run records them as its own.
+        StreamSettings.model_validate(
+            {key: value for key, value in shape.items() if value is not None or not stream.sites}, strict=True
+        )
         intact = (
             stream.digest == document["digest"]
             and stream.counts.tolist() == document["counts"]

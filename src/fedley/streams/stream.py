@@ -119,6 +119,7 @@ class Stream:
         }
 
     def save(self, path: str | Path) -> None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_json(Path(path), self.document())
 
     def _owners_by_class(self) -> list[Indices]:

@@ -1,8 +1,8 @@
 """Training a run that is set up, in its folder."""
 
 import errno
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,18 +32,10 @@ def conduct(
     if folders.standing(folder, setup.identity) == "ended" and (folder / REPORT).exists():
         display.say(f"{folder} already holds this run.")
     else:
-        with folders.locked(folder):
-            try:
-                if folders.standing(folder, setup.identity) != "ended":
-                    with worker_conditions():
-                        _train(setup, folder, pool, display, on_round)
-            except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                    raise RunFailed(
-                        f"There is no room to write in {folder} ({error.strerror}). Free some space; the same "
-                        "command then resumes from the last checkpoint."
-                    ) from None
-                raise
+        with folders.locked(folder), _explaining_full_disk(folder):
+            if folders.standing(folder, setup.identity) != "ended":
+                with worker_conditions():
+                    _train(setup, folder, pool, display, on_round)
             write_run_report(Run(folder))
     run = Run(folder)
     if run.summary["status"] == "diverged":
@@ -52,6 +44,19 @@ def conduct(
             f"{setup.settings.lr:g}, in another folder."
         )
     return run
+
+
+@contextmanager
+def _explaining_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise RunFailed(
+                f"There is no room to write in {folder} ({error.strerror}). Free some space; the same "
+                "command then resumes from the last checkpoint."
+            ) from None
+        raise
 
 
 def _train(
@@ -94,11 +99,16 @@ def _train(
             divergence = str(error)
     if divergence is None:
         save_model(folder / MODEL, federation, settings)
+        if not any(record["returned"] for record in Run(folder).rounds):
+            display.warn("No update was accepted in any round, so the scores are those of the untrained model.")
     write_json(folder / SUMMARY, summarise(federation, loop.history, divergence), durable=True)
 
 
 def _in_brief(record: Mapping[str, Any]) -> str:
-    words = ["no update" if record["loss"] is None else f"loss {record['loss']:.3f}"]
+    loss = record["loss"]
+    words = [] if record["returned"] else ["no update"]
+    if loss is not None:
+        words.append(f"loss {loss:.3f}" if abs(loss) < 1e4 else f"loss {loss:.2e}")
     if "accuracy" in record:
         words.append(f"accuracy {record['accuracy']:.1%}")
     return "  ".join(words)

@@ -32,7 +32,7 @@ class Display:
     @contextmanager
     def progress(self, unit: str, done: int, total: int) -> Iterator[Callable[[str], None]]:
         """Yields the function to call after each step, with a few words on it."""
-        if self._quiet or not self._console.is_terminal:
+        if self._quiet or not self._console.is_interactive:
             yield self._lines(unit, done, total)
             return
         columns = (
