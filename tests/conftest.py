@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -22,3 +23,21 @@ def shared_data(monkeypatch):
         pytest.skip(f"needs real data in {os.path.relpath(SHARED_DATA)}")
     monkeypatch.setenv("FEDLEY_DATA", str(SHARED_DATA))
     return SHARED_DATA
+
+
+@pytest.fixture
+def train(tmp_path):
+    """`toys.run` in a new folder each time."""
+    import toys
+
+    numbers = itertools.count()
+    return lambda **settings: toys.run(tmp_path / f"run-{next(numbers)}", **settings)
+
+
+@pytest.fixture(scope="session")
+def two_workers():
+    """Shared, since a worker takes longer to start than most tests take."""
+    from fedley.engine.pool import Pool
+
+    with Pool(2) as pool:
+        yield pool
