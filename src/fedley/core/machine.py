@@ -6,6 +6,17 @@ import os
 from pathlib import Path
 
 
+def processor_features() -> frozenset[str]:
+    """The maker and the instruction sets, as Linux names them; none on other systems."""
+    try:
+        with Path("/proc/cpuinfo").open() as file:
+            first_core = file.read(16384).partition("\n\n")[0].splitlines()
+    except OSError:
+        return frozenset()
+    lines = (line for line in first_core if line.startswith(("vendor_id", "flags", "Features")))
+    return frozenset(word for line in lines for word in line.partition(":")[2].split())
+
+
 def permitted_cores() -> int:
     """The cores that this process may use, under its affinity mask and any container quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

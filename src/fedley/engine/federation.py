@@ -22,7 +22,7 @@ from fedley.parts.state import State, packed
 from fedley.parts.visit import Call
 from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
-from fedley.training.weights import WeightedSum, Weights, is_finite
+from fedley.training.weights import RunningMean, Weights, is_finite
 
 
 class Federation:
@@ -112,10 +112,12 @@ class Federation:
             personal = {part.name: packed(offer(client))} if callable(offer) else {}
             return replace(self._call(client), offers=personal)
 
+        # Such a part's clients keep weights of their own, and the global ones never travel.
+        model_bytes = 0 if part.personal and part.holds("round") else moment.weights.nbytes
         lanes = ([call(client) for client in lane] for lane in ordered_lanes(self.world, clients))
         for outcomes in self.executor.map(jobs.run_hook, (moment, part.name, hook), lanes):
             for outcome in outcomes:
-                self._settle(outcome, moment.weights.nbytes * outcome.took_model, 0)
+                self._settle(outcome, model_bytes * outcome.took_model, 0)
                 if outcome.weight:
                     yield self._reply(outcome, part)
                 else:
@@ -133,11 +135,11 @@ class Federation:
         self.totals.count_unanswered(len(self.cohort) - len(answering), model_bytes)
 
         lanes = ([self._call(client) for client in lane] for lane in training_lanes(world, answering, self.sizes))
-        total = WeightedSum.zero(moment.weights)
+        changes = RunningMean()
         receivers = [(part, self._server(part, "receive")) for part in method.using("receive")]
-        for outcomes, lane_sum in self.executor.map(jobs.train_clients, moment, lanes):
-            if lane_sum is not None:
-                total.merge(lane_sum)
+        for outcomes, in_lane in self.executor.map(jobs.train_clients, moment, lanes):
+            if in_lane.mean is not None:
+                changes.add(in_lane.mean, in_lane.total)
             for outcome in outcomes:
                 self._settle(outcome, model_bytes, model_bytes if outcome.steps else 0)
                 for part, server in receivers if outcome.weight else ():
@@ -149,25 +151,28 @@ class Federation:
             return None
         shares: list[float] | None
         if combiner := method.holder("combine"):
-            change, shares = self._combine(combiner, accepted, total)
+            change, shares = self._combine(combiner, accepted)
         else:
-            change, shares = total.mean(), [outcome.weight / total.total for outcome in accepted]
+            assert changes.mean is not None
+            change, shares = changes.mean, [outcome.weight / changes.total for outcome in accepted]
         step = change.parameters
         if updater := method.holder("update"):
             step = updater.update(self._server(updater, "update"), step)
         self.model.load(change._replace(parameters=self.model.parameters + step.detach()))
         return None if shares is None else dict(zip((each.client for each in accepted), shares, strict=True))
 
-    def _combine(self, part: Part, accepted: list[Outcome], total: WeightedSum) -> tuple[Weights, list[float] | None]:
+    def _combine(self, part: Part, accepted: list[Outcome]) -> tuple[Weights, list[float] | None]:
         replies = [self._reply(outcome, part) for outcome in accepted]
         delta, weights = part.combine(self._server(part, "combine"), replies)
         shares = None if weights is None else [float(weight) for weight in weights]
         # Buffers need a convex mean, whatever the parameters get.
         convex = shares if shares and min(shares) >= 0 and sum(shares) > 0 else [each.weight for each in accepted]
+        buffers = RunningMean()
         for outcome, weight in zip(accepted, convex, strict=True):
             assert outcome.update is not None
-            total.add(outcome.update, weight)
-        return total.mean()._replace(parameters=delta), shares
+            buffers.add(outcome.update._replace(parameters=delta[:0]), weight)
+        assert buffers.mean is not None
+        return buffers.mean._replace(parameters=delta), shares
 
     def _server(self, part: Part, hook: str) -> Server:
         seed_globals(self.world.device, self.world.seed, self.stage, self.round, "server", part.name, hook)

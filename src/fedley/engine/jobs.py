@@ -9,7 +9,7 @@ from fedley.parts.client import Update
 from fedley.parts.scene import Moment, World
 from fedley.parts.state import Values, all_finite, packed, total_size
 from fedley.parts.visit import Call, Lane, Visit
-from fedley.training.weights import WeightedSum, Weights, is_finite
+from fedley.training.weights import RunningMean, Weights, is_finite
 
 
 @dataclass
@@ -37,66 +37,52 @@ class Outcome:
 
 
 @torch.no_grad()
-def train_clients(world: World, moment: Moment, calls: list[Call]) -> tuple[list[Outcome], WeightedSum | None]:
-    """Train a lane's clients, and sum their updates unless the method needs each one."""
-    lane = Lane(world, moment)
-    total = None if world.method.using("combine") else WeightedSum.zero(moment.weights)
-    outcomes, waiting = [], []
+def train_clients(world: World, moment: Moment, calls: list[Call]) -> tuple[list[Outcome], RunningMean]:
+    """Train a lane's clients, and average their updates unless the method needs each one."""
+    lane, trained, outcomes = Lane(world, moment), RunningMean(), []
     for call in calls:
         visit = Visit(lane, call)
-        visit.plan_training()
-        if visit.can_wait:
-            waiting.append(visit)
-        else:
-            visit.train()
-            outcomes.append(_hand_in(visit, total))
-    if waiting:
-        group = lane.train_together(waiting)
-        weights = []
-        for visit in waiting:
-            outcomes.append(_hand_in(visit, total))
-            weights.append(0.0 if visit.holds_network else outcomes[-1].weight)
-        if total is not None and any(weights):
-            group.add_updates(weights, total.delta)
-            total.total += sum(weights)
-    return outcomes, total
+        visit.train()
+        outcomes.append(_hand_in(visit, trained))
+    if trained.mean is not None:
+        trained.mean.parameters.sub_(moment.weights.parameters)
+    return outcomes, trained
 
 
-def _hand_in(visit: Visit, total: WeightedSum | None) -> Outcome:
-    """Report, weigh and add one update. One that is still only in its group's factors is added with the group."""
-    method = visit.world.method
+def _hand_in(visit: Visit, mean: RunningMean) -> Outcome:
+    """Report and weigh one trained model, and add it to the mean."""
+    method, start = visit.world.method, visit.moment.weights.parameters
     if visit.loss is None or not math.isfinite(visit.loss):
         return _outcome(visit, {}, finite=visit.loss is None, weight=0.0)
-    weigher, uploads = method.holder("weighting"), visit.hooks("upload")
-    if weigher or uploads or method.using("report"):
+    weigher, reporters, uploads = method.holder("weighting"), method.using("report"), visit.hooks("upload")
+    if weigher or reporters or uploads:
         visit.seed_globals("report")
-    with torch.enable_grad():
-        messages = {part.name: packed(part.report(visit.seen_by(part))) for part in method.using("report")}
-    start = visit.moment.weights.parameters
-    if uploads:
-        parameters = visit.model().parameters
-        delta = parameters - start
-        for upload in uploads:
-            delta = upload(delta)
+    messages = {}
+    for part in reporters:
+        with torch.enable_grad():
+            messages[part.name] = packed(part.report(visit.seen_by(part)))
+    trained, delta = visit.model().weights(), None
+    for upload in uploads:
+        delta = upload(trained.parameters - start if delta is None else delta)
+    if delta is not None:
         # The server weighs what it gets.
-        torch.add(start, delta, out=parameters)
+        torch.add(start, delta, out=trained.parameters)
 
     weight = float(weigher.weighting(Update(visit, weigher))) if weigher else float(len(visit.samples))
     if weigher and weight < 0:
         raise ValueError(f"{weigher.name} gave client {visit.client} the weight {weight}, but none may be negative.")
-    finite = math.isfinite(weight) and all(map(all_finite, messages.values()))
-    update = None
-    if total is None or visit.holds_network:
-        trained = visit.model().weights()
-        update = Weights(delta if uploads else trained.parameters - start, trained.buffers.clone(), trained.counters)
-        finite = finite and is_finite(update.parameters) and is_finite(update.buffers)
-
+    finite = (
+        math.isfinite(weight)
+        and is_finite(trained.parameters)
+        and is_finite(trained.buffers)
+        and all(map(all_finite, messages.values()))
+    )
     outcome = _outcome(visit, messages, finite, weight if finite else 0.0)
-    if update is not None and outcome.weight:
-        if total is None:
-            outcome.update = update
-        else:
-            total.add(update, weight)
+    if not method.using("combine"):
+        mean.add(trained, outcome.weight)
+    elif outcome.weight:
+        change = trained.parameters - start if delta is None else delta.clone()
+        outcome.update = Weights(change, trained.buffers.clone(), trained.counters)
     return outcome
 
 

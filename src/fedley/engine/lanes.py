@@ -1,32 +1,34 @@
 """Cutting work into jobs. The cuts depend on the work alone, so sums round alike with any number of workers."""
 
+import math
+
 import numpy as np
 
 from fedley.parts.scene import World
 from fedley.training.samples import Indices
 
 #: In forward multiplications: enough to dwarf the cost of handing a job over.
-LANE_WORK = 150_000_000
+LANE_WORK = 250_000_000
 EVALUATION_WORK = 250_000_000
-FEWEST_LANES = 2
 #: A lane's clients may each carry a few model-sized tensors, there and back.
-LANE_BYTES = 32 << 20
+LANE_BYTES = 64 << 20
 
 
 def training_lanes(world: World, clients: list[int], sizes: Indices) -> list[list[int]]:
-    """Large clients first, so that workers finish together, and like sizes together, so that they step together."""
-    work = (world.plan.workload(sizes[clients]) * float(world.blueprint.cost)).tolist()
-    target = min(LANE_WORK, sum(work) / FEWEST_LANES)
+    """Large clients first, so that workers finish together."""
+    samples = world.plan.workload(sizes[clients])
+    order = np.argsort(-samples, kind="stable")
+    work = samples[order] * float(world.blueprint.cost)
+    # An even number of equal lanes suits most numbers of workers.
+    count = 2 * math.ceil(work.sum() / LANE_WORK / 2)
+    lane_of = (work.cumsum() - work / 2) * count // work.sum()
     most = _most_clients(world)
-    lanes: list[list[int]] = []
-    filled = target
-    for place in np.argsort(np.negative(work), kind="stable").tolist():
-        if not lanes or filled + work[place] / 2 > target or len(lanes[-1]) == most:
-            lanes.append([])
-            filled = 0.0
-        lanes[-1].append(clients[place])
-        filled += work[place]
-    return lanes
+    return [
+        piece.tolist()
+        for lane in np.split(np.array(clients)[order], np.flatnonzero(np.diff(lane_of)) + 1)
+        if len(lane)
+        for piece in np.array_split(lane, math.ceil(len(lane) / most))
+    ]
 
 
 def ordered_lanes(world: World, clients: list[int]) -> list[list[int]]:

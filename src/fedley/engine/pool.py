@@ -72,6 +72,7 @@ class Pool:
     def bind(self, world: Any, warn: Callable[[str], None]) -> None:
         """Hand a run's world to every worker. A pool may serve one run after another."""
         self._world, self._warn = world, warn
+        world.warm_up()
         if not self._workers:
             return
         try:

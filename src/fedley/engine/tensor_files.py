@@ -35,6 +35,9 @@ def save_groups(path: Path, groups: Mapping[str, Values], header: Mapping[str, A
                 tensors[_name(group, key)] = tensor if whole else tensor.clone(memory_format=torch.contiguous_format)
                 value = _ARRAY if isinstance(value, np.ndarray) else _TENSOR
             index[group][key] = value
+    # safetensors writes through a private file, which would keep others on a shared disk out.
+    path.touch()
+    mode = path.stat().st_mode
     try:
         save_file(tensors, path, {METADATA: json.dumps({**(header or {}), "groups": index}, sort_keys=True)})
     except SafetensorError as error:
@@ -42,6 +45,7 @@ def save_groups(path: Path, groups: Mapping[str, Values], header: Mapping[str, A
         found = re.search(r"os error (\d+)", str(error))
         code = int(found[1]) if found else errno.EIO
         raise OSError(code, os.strerror(code), str(path)) from error
+    path.chmod(mode)
 
 
 def load_groups(path: Path, names: Iterable[str] | None = None) -> tuple[dict[str, Values], dict[str, Any]]:

@@ -31,11 +31,8 @@ class Scaffold(Part):
     def send(self, server: Server) -> Message:
         return server.state
 
-    def prepare(self, client: Client) -> None:
-        client.scratch["correction"] = client.inbox["variate"] - client.state.get("variate", 0)
-
-    def gradients(self, client: Client, gradient: Tensor) -> None:
-        gradient += client.scratch["correction"]
+    def correction(self, client: Client) -> Tensor:
+        return torch.sub(client.inbox["variate"], client.state.get("variate", 0))
 
     def report(self, client: Client) -> Message:
         mean_step = (client.received.parameters - client.model.parameters) / (client.steps * client.lr)

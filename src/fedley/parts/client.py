@@ -69,6 +69,11 @@ class Client(_VisitContext):
         return self._visit.samples
 
     @property
+    def trained_on(self) -> Samples:
+        """What `batch.positions` index: the samples that all parts' `data` hooks chose. Set from the first step."""
+        return self._visit.schedules[-1].samples
+
+    @property
     def task(self) -> int:
         return int(self._world.stream.orders[self.id, self.stage])
 
@@ -122,7 +127,6 @@ class Client(_VisitContext):
 
     def fit(self) -> None:
         """Train `model` as in an ordinary round, with every part's hooks. For a holder of `round`."""
-        self._visit.plan_training()
         self._visit.train()
 
 
@@ -144,5 +148,7 @@ class Update(_VisitContext):
         return self._visit.lane.once("proxy", self._proxy)
 
     def logits(self, samples: Samples) -> Tensor:
-        """As `model.logits`, but often much faster."""
-        return self._visit.logits(samples)
+        """As `model.logits`. The proxy's inputs are prepared only once for many updates."""
+        if samples is not self.proxy or len(samples) > self.model.largest_pass(samples):
+            return self.model.logits(samples)
+        return self.model.logits_of(self._visit.lane.once("proxy inputs", samples.inputs))

@@ -23,6 +23,8 @@ class Method:
         self._holders = {hook: [part for part in self.parts if part.holds(hook)] for hook in HOOKS}
         #: Whether a local step is plain SGD on the cross-entropy, which the fast paths compute.
         self.plain_steps = not any(self._holders[hook] for hook in STEP_HOOKS)
+        #: Whether any hook runs on a client before it trains.
+        self.prepares = any(self._holders[hook] for hook in TRAINING_HOOKS if hook not in STEP_HOOKS)
         for part in self.parts:
             _check_part(part)
         self._check_fit()
@@ -57,6 +59,12 @@ class Method:
                     f"{holders[0].name} and {holders[1].name} both hold the role {role!r}, which only one part "
                     "of a method can. Keep one of them."
                 )
+        if (holder := self.holder("round")) and holder.personal:
+            for hook in ("proximal", "correction", "penalty", "gradients"):
+                for other in filter(lambda part: part is not holder, self.using(hook)):
+                    raise Refused(
+                        f"{holder.name} has no global model, which {other.name}'s {hook!r} relies on. Keep one of them."
+                    )
         for role, voided in VOIDED_BY.items():
             if (holder := self.holder(role)) is None:
                 continue

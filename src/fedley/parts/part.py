@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 #: Hooks that one part of a method may hold at most.
 ROLES = ("objective", "weighting", "combine", "update", "round", "predictor", "task_predictor", "generate")
 STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
-TRAINING_HOOKS = ("prepare", "data", "proximal", *STEP_HOOKS)
+TRAINING_HOOKS = ("prepare", "data", "proximal", "correction", *STEP_HOOKS)
 EXCHANGE_HOOKS = ("report", "upload", "receive")
 STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
 HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "kept")))
@@ -70,6 +70,10 @@ class Part(BaseModel):
     def proximal(self, client: "Client") -> float:
         """μ, to add (μ/2)·‖parameters − received parameters‖² to the loss. Unlike `penalty`, it costs no speed."""
         return 0.0
+
+    def correction(self, client: "Client") -> "Tensor":
+        """A vector like `client.model.parameters` to add to every gradient. Unlike `gradients`, it costs no speed."""
+        raise NotImplementedError
 
     def objective(self, client: "Client", batch: "Batch", outputs: "Outputs") -> "Tensor":
         """Role: the base loss, in place of the mean cross-entropy."""

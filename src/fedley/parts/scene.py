@@ -15,6 +15,8 @@ from fedley.parts.part import Part
 from fedley.parts.state import Values
 from fedley.streams.stream import RESERVE, Stream, rows_by_class
 from fedley.training.blueprint import Blueprint
+from fedley.training.compiler import native_library
+from fedley.training.native import NativeTrainer, suits
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples, Source, Standardiser
 from fedley.training.schedule import LocalPlan
@@ -45,7 +47,7 @@ class World:
 
     def warm_up(self) -> None:
         """Build the tools now, so that a worker which cannot is found out before the first round."""
-        _ = self.train, self.network, self.stack
+        _ = self.train, self.network, self.native
 
     @cached_property
     def train(self) -> Source:
@@ -75,6 +77,14 @@ class World:
     def stack(self) -> Stack | None:
         """Set if the method and the model allow the fast paths."""
         return find_stack(self.network) if self.method.plain_steps else None
+
+    @cached_property
+    def native(self) -> NativeTrainer | None:
+        """Set if they also allow the fastest, and it could be compiled."""
+        if self.stack is None or not suits(self.network, self.stack, self.plan):
+            return None
+        library = native_library()
+        return None if library is None else NativeTrainer(library, self.network, self.stack, self.train)
 
     @cached_property
     def spares(self) -> list[Network]:
@@ -124,6 +134,11 @@ class Context:
     def task_of_class(self) -> Indices:
         """Each class's task. Its length is the number of classes."""
         return self._world.stream.task_of_class
+
+    @property
+    def stages(self) -> int:
+        """How many stages the run has."""
+        return int(self._world.stream.orders.shape[1])
 
     @property
     def lr(self) -> float:

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
-from fedley.core.randomness import keyed_rng
+from fedley.core.randomness import keyed_rng, rekeyed
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.scene import Moment, World
 from fedley.parts.state import Values, total_size
-from fedley.training import fused, lockstep, sgd
-from fedley.training.hardware import matmul_precision, seed_globals
-from fedley.training.lockstep import Lockstep
+from fedley.training import fused, sgd
+from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
 from fedley.training.samples import Samples
 from fedley.training.schedule import Schedule
@@ -37,6 +37,7 @@ class Lane:
 
     def __init__(self, world: World, moment: Moment) -> None:
         self.world, self.moment = world, moment
+        self.rng = keyed_rng()
         self._kept: dict[str, Any] = {}
         world.network.reach(moment.reached)
 
@@ -45,20 +46,6 @@ class Lane:
             self._kept[key] = make()
         kept: Kept = self._kept[key]
         return kept
-
-    def train_together(self, visits: list["Visit"]) -> Lockstep:
-        """Train visits that `can_wait`. The list is sorted into the order of the result's clients."""
-        world = self.world
-        assert world.stack is not None
-        visits.sort(key=lambda visit: -len(visit.schedules[0].sizes))
-        schedules, pulls = [visit.schedules[0] for visit in visits], [visit.pull for visit in visits]
-        with matmul_precision("medium" if world.plan.bfloat16 else "highest"):
-            group = Lockstep(
-                world.network, world.stack, self.moment.weights.parameters, schedules, world.plan.lr, pulls
-            )
-        for place, visit in enumerate(visits):
-            visit.loss, visit.group = group.losses[place], (group, place)
-        return group
 
 
 class Visit:
@@ -70,10 +57,7 @@ class Visit:
         stream = self.world.stream
         self.samples = self.world.train.samples(stream.rows(self.client, stream.orders[self.client, self.moment.stage]))
         self.schedules: list[Schedule] = []
-        self.pull = 0.0
         self.loss: float | None = None
-        #: The clients that it trained with, and its place among them.
-        self.group: tuple[Lockstep, int] | None = None
         #: Whether its model is the one in the worker's network.
         self.holds_network = False
         self.synthetic_samples = 0
@@ -95,44 +79,46 @@ class Visit:
         moment = self.moment
         seed_globals(self.world.device, self.world.seed, moment.stage, moment.round, self.client, phase)
 
-    def plan_training(self) -> None:
-        """Run the hooks that come before training. If they leave no samples, there is nothing to train."""
-        prepares, choosers, pulls = map(self.hooks, ("prepare", "data", "proximal"))
-        if prepares or choosers or pulls:
-            self.seed_globals(f"prepare {len(self.schedules)}")
-        for prepare in prepares:
-            prepare()
-        samples = self.samples
-        for choose in choosers:
-            samples = choose(samples)
-        self.pull = sum(pull() for pull in pulls)
-        if len(samples):
-            moment, world = self.moment, self.world
-            rng = keyed_rng(world.seed, moment.stage, moment.round, self.client, "batches", len(self.schedules))
-            self.schedules.append(world.plan.schedule(samples, rng, bool(world.network.batch_norms)))
-
-    @property
-    def can_wait(self) -> bool:
-        """Whether it can train later, together with others."""
-        stack = self.world.stack
-        if stack is None or stack.trunk is not None or self.holds_network or self._borrowed:
-            return False
-        return len(self.schedules) == 1 and lockstep.suits(self.schedules[0])
-
     def train(self) -> None:
-        if not self.schedules:
+        """Run the hooks that come before training, and then train unless they leave no samples."""
+        world, moment = self.world, self.moment
+        samples, pull = self._prepare()
+        if not len(samples):
             return
-        world, schedule, network = self.world, self.schedules[-1], self.model()
-        pull = sgd.Pull(self.pull, self.moment.weights.parameters)
+        key = world.seed, moment.stage, moment.round, self.client, "batches", len(self.schedules)
+        schedule = world.plan.schedule(samples, rekeyed(self.lane.rng, *key), bool(world.network.batch_norms))
+        self.schedules.append(schedule)
+        if world.native is not None:
+            start = world.network.parameters if self.holds_network else moment.weights.parameters
+            self.holds_network = True
+            self.loss = world.native.train(start, schedule, world.plan, pull)
+            return
+        network = self.model()
         self.seed_globals(f"train {len(self.schedules)}")
-        if world.stack is None:
-            objective = next(iter(self.hooks("objective")), None)
-            hooks = sgd.StepHooks(objective, *map(self.hooks, ("penalty", "gradients", "after_step")))
-            loss = sgd.train(network, schedule, world.plan, pull, hooks)
-        else:
-            with matmul_precision("medium" if world.plan.bfloat16 else "highest"):
-                loss = fused.train(network, world.stack, schedule, world.plan, pull)
-        self.loss = float(loss)
+        with network.fast_products(schedule.sizes[0], world.plan.bfloat16):
+            if world.stack is not None:
+                self.loss = float(fused.train(network, world.stack, schedule, world.plan, pull))
+            else:
+                objective = next(iter(self.hooks("objective")), None)
+                hooks = sgd.StepHooks(objective, *map(self.hooks, ("penalty", "gradients", "after_step")))
+                self.loss = float(sgd.train(network, schedule, world.plan, pull, hooks))
+
+    def _prepare(self) -> tuple[Samples, sgd.Pull]:
+        anchor, samples = self.moment.weights.parameters, self.samples
+        if not self.world.method.prepares:
+            return samples, sgd.Pull(0.0, anchor)
+        self.seed_globals(f"prepare {len(self.schedules)}")
+        for prepare in self.hooks("prepare"):
+            prepare()
+        for choose in self.hooks("data"):
+            samples = choose(samples)
+        strength = float(sum(pull() for pull in self.hooks("proximal")))
+        corrections = [correct() for correct in self.hooks("correction")]
+        if not corrections:
+            return samples, sgd.Pull(strength, anchor)
+        if any(each.shape != anchor.shape for each in corrections):
+            raise ValueError(f"A correction should be a vector of {len(anchor)} values, like the parameters.")
+        return samples, sgd.Pull(strength, anchor, reduce(torch.add, corrections).detach().to(anchor))
 
     @property
     def steps(self) -> int:
@@ -144,14 +130,7 @@ class Visit:
             self.holds_network = True
             network.load(self.moment.weights)
             network.module.eval()
-            if self.group:
-                self.group[0].add_update(self.group[1], network.parameters)
         return network
-
-    def logits(self, samples: Samples) -> Tensor:
-        if self.group and not self.holds_network and len(samples) <= samples.source.chunk:
-            return self.group[0].logits(self.group[1], samples)
-        return self.model().logits(samples)
 
     @cached_property
     def received(self) -> Network:

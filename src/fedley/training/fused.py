@@ -38,6 +38,8 @@ def train(network: Network, stack: Stack, schedule: Schedule, plan: LocalPlan, p
 
         if pull.strength:
             network.parameters.lerp_(pull.anchor, plan.lr * pull.strength)
+        if pull.correction is not None:
+            network.parameters.add_(pull.correction, alpha=-plan.lr)
         if in_trunk:
             descend(in_trunk, trunk_gradients, plan.lr)
         for (weight, bias), activation, error in zip(layers, activations, reversed(errors), strict=True):

@@ -1,6 +1,5 @@
 """Choosing a device, and setting a process up so that it is fast and gives the same bits as any other."""
 
-import ctypes
 import gc
 import platform
 import random
@@ -13,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from fedley.core.errors import Refused
 from fedley.core.randomness import Key, keyed_seed
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+from fedley.training.heap import tune_heap
+from fedley.training.products import matmul_precision
 
 
 def choose_device(name: str) -> torch.device:
@@ -49,7 +48,7 @@ def speeds_up_bfloat16(device: torch.device) -> bool:
 @contextmanager
 def worker_conditions() -> Iterator[None]:
     """One thread and fixed arithmetic, in a worker or in the user's process, whose own settings come back."""
-    _keep_freed_memory()
+    tune_heap()
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
@@ -70,19 +69,6 @@ def worker_conditions() -> Iterator[None]:
 
 
 @contextmanager
-def matmul_precision(precision: str) -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    if before == precision:
-        yield
-        return
-    torch.set_float32_matmul_precision(precision)
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-
-
-@contextmanager
 def own_randomness() -> Iterator[None]:
     """Put the global generators back afterwards."""
     python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()
@@ -100,11 +86,3 @@ def seed_globals(device: torch.device, *key: Key) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
-
-
-def _keep_freed_memory() -> None:
-    """Or glibc hands activations back to the kernel after each step, and faults them in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedley.training.blueprint import Blueprint
+from fedley.training.products import fast_products
 from fedley.training.samples import Indices, Samples
 from fedley.training.weights import Weights
 
@@ -43,6 +45,8 @@ class Network:
         self.module = copy.deepcopy(blueprint.module).to(device).eval()
         self.trainable: list[Tensor] = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        linear = [layer for layer in self.module.modules() if isinstance(layer, nn.Linear)]
+        self._largest_linear = max((layer.in_features * layer.out_features for layer in linear), default=0)
         #: True for each class that is masked, or None if there is none.
         self.hidden: Tensor | None = None
 
@@ -52,6 +56,7 @@ class Network:
         shared = [tensor for name, tensor in buffers.items() if name in stored]
         floats = [tensor for tensor in shared if tensor.is_floating_point()]
         self._counters = [tensor for tensor in shared if not tensor.is_floating_point()]
+        self._no_counters = torch.zeros(0, dtype=torch.int64, device=device)
 
         self._values = torch.empty(sum(tensor.numel() for tensor in self.trainable + floats), device=device)
         trained = sum(tensor.numel() for tensor in self.trainable)
@@ -93,11 +98,24 @@ class Network:
     def infer(self, samples: Samples, function: Callable[[Tensor], Tensor]) -> Tensor:
         training = [layer for layer in self.module.modules() if layer.training]
         self.module.eval()
-        size = min(samples.source.chunk, 1024 if self.device.type != "cpu" else self.pass_size)
-        results = [function(samples[start : start + size].inputs()) for start in range(0, len(samples) or 1, size)]
+        size = self.largest_pass(samples)
+        with self.fast_products(min(size, len(samples))):
+            results = [function(samples[start : start + size].inputs()) for start in range(0, len(samples) or 1, size)]
         for layer in training:
             layer.training = True
         return torch.cat(results)
+
+    @torch.no_grad()
+    def logits_of(self, inputs: Tensor) -> Tensor:
+        """As `logits`, for inputs that fit one pass."""
+        with self.fast_products(len(inputs)):
+            return self.mask(self.module.eval()(self.arrange(inputs)).float())
+
+    def largest_pass(self, samples: Samples) -> int:
+        return min(samples.source.chunk, self.pass_size if self.device.type == "cpu" else 1024)
+
+    def fast_products(self, batch_size: int, bfloat16: bool = False) -> AbstractContextManager[None]:
+        return fast_products(self.device, batch_size * self._largest_linear, bfloat16)
 
     @property
     def pass_size(self) -> int:
@@ -106,7 +124,7 @@ class Network:
     def weights(self) -> Weights:
         """The live state: its float vectors are not copies."""
         counters = [tensor.flatten().long() for tensor in self._counters]
-        joined = torch.cat(counters) if counters else torch.zeros(0, dtype=torch.int64, device=self.device)
+        joined = torch.cat(counters) if counters else self._no_counters
         return Weights(self.parameters, self._buffers, joined)
 
     def load(self, weights: Weights) -> None:

@@ -31,10 +31,10 @@ class Standardiser:
         by_first_axis = (-1,) + (1,) * (len(shape) - 1)
         self.mean = torch.tensor(mean, dtype=torch.float32, device=device).view(by_first_axis)
         self.std = torch.tensor(std, dtype=torch.float32, device=device).view(by_first_axis)
-        self._scale = 1 / self.std
+        self.scale = 1 / self.std
 
     def __call__(self, raw: Tensor) -> Tensor:
-        return raw.to(self.mean.device, torch.float32, copy=True).sub_(self.mean).mul_(self._scale)
+        return raw.to(self.mean.device, torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
 
     def undo(self, inputs: Tensor, dtype: torch.dtype) -> Tensor:
         raw = inputs * self.std + self.mean
@@ -52,12 +52,12 @@ class Source:
         self.shape = tuple(split.inputs.shape[1:])
         self.dtype = torch.uint8 if split.inputs.dtype == np.uint8 else torch.float32
         self.chunk = max(1, CHUNK_VALUES // int(np.prod(self.shape)))
-        self._inputs = np.asarray(split.inputs)
-        self._resident = torch.tensor(self._inputs, device=self.device) if resident else None
+        self.raw = np.asarray(split.inputs)
+        self._resident = torch.tensor(self.raw, device=self.device) if resident else None
 
     def gather(self, rows: Indices) -> Tensor:
         if self._resident is None:
-            return torch.from_numpy(self._inputs.take(rows, axis=0))
+            return torch.from_numpy(self.raw.take(rows, axis=0))
         return self._resident[self.on_device(rows)]
 
     def on_device(self, array: NDArray[Any]) -> Tensor:
@@ -72,6 +72,8 @@ class Source:
                 f"{len(labels)} synthetic samples should be {self.dtype} of shape {(len(labels), *self.shape)}, "
                 f"like the raw data, but are {raw.dtype} of shape {tuple(raw.shape)}."
             )
+        if len(labels) and not 0 <= labels.min() <= labels.max() < self.classes:
+            raise ValueError(f"The labels of synthetic samples count from 0 to {self.classes - 1}.")
         origins = np.full(len(labels), Origin.SYNTHETIC, np.int8)
         return Samples(self, ~np.arange(len(labels)), labels, origins, raw.to(self.device))
 

@@ -25,16 +25,24 @@ class StepHooks:
 
 @dataclass(frozen=True)
 class Pull:
-    """The penalty (strength/2)·‖parameters − anchor‖²."""
+    """Adds strength·(parameters − anchor) + correction to every gradient."""
 
     strength: float
     anchor: Tensor
+    correction: Tensor | None = None
+
+    def constant_term(self) -> tuple[Tensor | None, float]:
+        """strength·anchor − correction, as a vector and its factor."""
+        if self.correction is None:
+            return self.anchor if self.strength else None, self.strength
+        return torch.sub(self.correction, self.anchor, alpha=self.strength), -1.0
 
 
 def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hooks: StepHooks) -> Tensor:
     """Train in place. Returns the objective's mean over the samples, as a tensor so that no step waits."""
     total = torch.zeros((), device=network.device)
-    gradient = torch.empty_like(network.parameters) if hooks.gradients or pull.strength else None
+    needs_vector = hooks.gradients or pull.strength or pull.correction is not None
+    gradient = torch.empty_like(network.parameters) if needs_vector else None
     pieces = [] if gradient is None else network.split(gradient)
     for batch in training_batches(network, schedule):
         with torch.enable_grad(), arithmetic(network, plan):
@@ -54,6 +62,8 @@ def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hoo
                     piece.copy_(values.to_dense())
                 if pull.strength:
                     gradient.add_(network.parameters - pull.anchor, alpha=pull.strength)
+                if pull.correction is not None:
+                    gradient.add_(pull.correction)
                 for correct in hooks.gradients:
                     correct(gradient)
                 network.parameters.add_(gradient, alpha=-plan.lr)

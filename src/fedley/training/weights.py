@@ -1,5 +1,6 @@
 """A model's state as three flat vectors, because each kind is aggregated by its own rule."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,39 +26,25 @@ class Weights(NamedTuple):
 
 def is_finite(tensor: Tensor) -> bool:
     # A sum is far faster than isfinite(), and is finite only if every term is.
-    return bool(tensor.sum().isfinite()) or bool(tensor.isfinite().all())
+    return not tensor.numel() or math.isfinite(tensor.sum()) or bool(tensor.isfinite().all())
 
 
 @dataclass
-class WeightedSum:
-    """A running sum of updates, whose memory does not grow with their number."""
+class RunningMean:
+    """A weighted mean whose memory does not grow with its terms. A value that all terms share stays exact."""
 
-    delta: Tensor
-    buffers: Tensor
-    counters: Tensor
+    mean: Weights | None = None
     total: float = 0.0
 
-    @classmethod
-    def zero(cls, like: Weights) -> "WeightedSum":
-        return cls(
-            torch.zeros_like(like.parameters),
-            torch.zeros(like.buffers.shape, dtype=torch.float64),
-            torch.full_like(like.counters, torch.iinfo(torch.int64).min),
-        )
-
-    def add(self, update: Weights, weight: float) -> None:
-        """`update.parameters` is the change in the parameters; its buffers are the client's own."""
-        self.delta.add_(update.parameters, alpha=weight)
-        self.buffers.add_(update.buffers.cpu().double(), alpha=weight)
-        torch.maximum(self.counters, update.counters, out=self.counters)
+    def add(self, term: Weights, weight: float) -> None:
+        if not weight:
+            return
         self.total += weight
-
-    def merge(self, other: "WeightedSum") -> None:
-        self.delta.add_(other.delta)
-        self.buffers.add_(other.buffers)
-        torch.maximum(self.counters, other.counters, out=self.counters)
-        self.total += other.total
-
-    def mean(self) -> Weights:
-        buffers = (self.buffers / self.total).float().to(self.delta.device)
-        return Weights(self.delta / self.total, buffers, self.counters)
+        if self.mean is None:
+            self.mean = term.clone()
+            return
+        self.mean.parameters.lerp_(term.parameters, weight / self.total)
+        if term.buffers.numel():
+            self.mean.buffers.lerp_(term.buffers, weight / self.total)
+        if term.counters.numel():
+            torch.maximum(self.mean.counters, term.counters, out=self.mean.counters)

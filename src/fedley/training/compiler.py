@@ -1,0 +1,60 @@
+"""Compiling native.c for this processor, once, with the system's C compiler if it has one."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from fedley.core.files import write_file
+from fedley.core.machine import processor_features
+from fedley.core.places import cache_folder
+
+SOURCE = Path(__file__).with_name("native.c")
+FLAGS = ("-O3", "-ffp-contract=fast", "-fPIC", "-shared")
+_FOR_THIS_PROCESSOR = ("-march=native",) if platform.machine() == "x86_64" else ()
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def native_library(target: tuple[str, ...] = _FOR_THIS_PROCESSOR) -> ctypes.CDLL | None:
+    """None if there is no compiler that can build it, or FEDLEY_NATIVE is 0. Then PyTorch does the work."""
+    compiler = shutil.which(os.environ.get("CC") or "cc")
+    if compiler is None or os.name != "posix" or os.environ.get("FEDLEY_NATIVE") == "0":
+        return None
+    # One cache may serve several machines.
+    identity = [SOURCE.read_text(), compiler, FLAGS, target, platform.platform(), sorted(processor_features())]
+    cached = cache_folder() / "native" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
+    try:
+        if _is_whole(cached):
+            return ctypes.CDLL(str(cached))
+    except OSError:
+        pass
+    with tempfile.TemporaryDirectory(prefix="fedley-") as scratch:
+        built = Path(scratch, cached.name)
+        try:
+            command = [compiler, *FLAGS, *target, str(SOURCE), "-o", str(built), "-lm"]
+            subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
+            return ctypes.CDLL(str(_kept(built, cached)))
+        except (OSError, subprocess.CalledProcessError):
+            return None
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a damaged library would crash the process, so each ends in its own digest."""
+    content = path.read_bytes()
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
+
+
+def _kept(built: Path, cached: Path) -> Path:
+    content = built.read_bytes()
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        write_file(cached, content + hashlib.sha256(content).digest())
+    except OSError:
+        return built
+    return cached
