@@ -10,21 +10,39 @@
 
 #if defined(__AVX512F__)
 #include <immintrin.h>
-enum { LANES = 16, COLUMNS = 4 };
+enum { LANES = 16, ROWS = 8 };
+#define IN_EACH_QUAD(...) QUAD(0, __VA_ARGS__), QUAD(4, __VA_ARGS__), QUAD(8, __VA_ARGS__), QUAD(12, __VA_ARGS__)
 #elif defined(__AVX__)
-enum { LANES = 8, COLUMNS = 3 };
+enum { LANES = 8, ROWS = 4 };
+#define IN_EACH_QUAD(...) QUAD(0, __VA_ARGS__), QUAD(4, __VA_ARGS__)
 #else
-enum { LANES = 4, COLUMNS = 3 };
+enum { LANES = 4, ROWS = 4 };
+#define IN_EACH_QUAD(...) QUAD(0, __VA_ARGS__)
 #endif
 /* A tile of ROWS x COLUMNS running sums fits the processor's vector registers. */
-enum { ROWS = 4 };
+enum { COLUMNS = 3 };
 enum { DONE, NO_MEMORY, OUT_OF_RANGE };
 
 #define INLINE static inline __attribute__((always_inline))
 #define EACH(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
 
+/* Picks four values from each quad of two vectors. The second vector's places start at LANES. */
+#define QUAD(start, a, b, c, d) start + a, start + b, start + c, start + d
+#if defined(__clang__)
+#define MIX(first, second, ...) __builtin_shufflevector(first, second, IN_EACH_QUAD(__VA_ARGS__))
+#else
+#define MIX(first, second, ...) __builtin_shuffle(first, second, (Places){IN_EACH_QUAD(__VA_ARGS__)})
+#endif
+#if defined(__AVX__)
+/* Or GCC loads the vector again for each product that uses it. */
+#define IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define IN_REGISTER(vector)
+#endif
+
 typedef int64_t Size;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t Places __attribute__((vector_size(4 * LANES)));
 typedef float Quad __attribute__((vector_size(16)));
 
 /* What stays the same from one client to the next. */
@@ -63,19 +81,24 @@ INLINE void store(float *to, Vector vector, Size count) {
     memcpy(to, &vector, sizeof(float) * count);
 }
 
-INLINE Quad folded(Vector vector) {
-    Quad quads[LANES / 4], sum;
-    memcpy(quads, &vector, sizeof vector);
-    sum = quads[0];
-    EACH(part, LANES / 4 - 1) sum += quads[part + 1];
+/* The sums of four vectors' values. Adding across vectors first leaves only one to fold. */
+INLINE Quad totals(Vector a, Vector b, Vector c, Vector d) {
+    Vector ab = MIX(a, b, 0, LANES, 1, LANES + 1) + MIX(a, b, 2, LANES + 2, 3, LANES + 3);
+    Vector cd = MIX(c, d, 0, LANES, 1, LANES + 1) + MIX(c, d, 2, LANES + 2, 3, LANES + 3);
+    Vector all = MIX(ab, cd, 0, 1, LANES, LANES + 1) + MIX(ab, cd, 2, 3, LANES + 2, LANES + 3);
+    Quad sum = {0};
+    EACH(part, LANES / 4) sum += (Quad){all[4 * part], all[4 * part + 1], all[4 * part + 2], all[4 * part + 3]};
     return sum;
 }
 
 INLINE void dot_step(Vector sums[ROWS][COLUMNS], const float *weights[ROWS], const float *inputs, Size stride,
                      Size at, Size count) {
+    Vector loaded[COLUMNS];
+    EACH(column, COLUMNS) loaded[column] = load(inputs + column * stride + at, LANES);
     EACH(row, ROWS) {
         Vector weight = load(weights[row] + at, count);
-        EACH(column, COLUMNS) sums[row][column] += weight * load(inputs + column * stride + at, LANES);
+        IN_REGISTER(weight);
+        EACH(column, COLUMNS) sums[row][column] += weight * loaded[column];
     }
 }
 
@@ -85,25 +108,23 @@ static void forward(const float *weights, const float *inputs, float *outputs, S
     for (Size unit = 0; unit < out; unit += ROWS) {
         const float *own[ROWS];
         EACH(row, ROWS) own[row] = weights + least(unit + row, out - 1) * in;
-        const Size units = least(ROWS, out - unit);
-        Quad biases = {0};
-        memcpy(&biases, weights + out * in + unit, sizeof(float) * units);
+        Quad biases[ROWS / 4] = {0};
+        memcpy(biases, weights + out * in + unit, sizeof(float) * least(ROWS, out - unit));
         for (Size sample = 0; sample < samples; sample += COLUMNS) {
             Vector sums[ROWS][COLUMNS] = {0};
             Size at = 0;
             for (; at + LANES <= in; at += LANES) dot_step(sums, own, inputs + sample * stride, stride, at, LANES);
             if (at < in) dot_step(sums, own, inputs + sample * stride, stride, at, in - at);
-            EACH(column, COLUMNS) {
-                Quad a = folded(sums[0][column]), b = folded(sums[1][column]);
-                Quad c = folded(sums[2][column]), d = folded(sums[3][column]);
-                Quad ab = (Quad){a[0], b[0], a[1], b[1]} + (Quad){a[2], b[2], a[3], b[3]};
-                Quad cd = (Quad){c[0], d[0], c[1], d[1]} + (Quad){c[2], d[2], c[3], d[3]};
-                Quad total = (Quad){ab[0], ab[1], cd[0], cd[1]} + (Quad){ab[2], ab[3], cd[2], cd[3]} + biases;
-                float *to = outputs + (sample + column) * padded(out, LANES) + unit;
-                units == ROWS ? memcpy(to, &total, sizeof total) : memcpy(to, &total, sizeof(float) * units);
+            EACH(column, COLUMNS) EACH(part, ROWS / 4) {
+                Vector(*four)[COLUMNS] = sums + 4 * part;
+                Quad total = totals(four[0][column], four[1][column], four[2][column], four[3][column]) + biases[part];
+                memcpy(outputs + (sample + column) * padded(out, LANES) + unit + 4 * part, &total, sizeof total);
             }
         }
     }
+    /* The last tile repeats its last unit into the padding. */
+    for (Size sample = 0; sample < samples + COLUMNS && out % ROWS; sample++)
+        memset(outputs + sample * padded(out, LANES) + out, 0, sizeof(float) * (ROWS - out % ROWS));
 }
 
 /* sums[row] += the sum over terms of factors[row, term] * vectors[term], for `columns` vectors of `count` values. */
@@ -111,7 +132,10 @@ INLINE void combine(Vector sums[ROWS][COLUMNS], const float *factors, Size row_s
                     const float *vectors, Size stride, Size terms, int columns, Size count) {
     for (Size term = 0; term < terms; term++) {
         Vector loaded[COLUMNS];
-        EACH(column, columns) loaded[column] = load(vectors + term * stride + column * LANES, count);
+        EACH(column, columns) {
+            loaded[column] = load(vectors + term * stride + column * LANES, count);
+            IN_REGISTER(loaded[column]);
+        }
         EACH(row, ROWS) {
             float factor = factors[row * row_stride + term * term_stride];
             EACH(column, columns) sums[row][column] += factor * loaded[column];
