@@ -1,11 +1,51 @@
 """Every registered method keeps the contract, as soon as it is registered."""
 
 import pytest
+from torch import nn
+from toys import blobs
 
 from fedley.methods import METHODS
 from fedley.testing import check_contract
 
+#: Small, since a check is of the bits and not of the score.
+CHEAP = {
+    "memory": 20,
+    "ewc": {"samples": 5},
+    "glfc": {"perturbation_steps": 2, "rebuild_steps": 2},
+    "lga": {"perturbation_steps": 2, "rebuild_steps": 2, "warm_up": 1},
+    "tagfed": {"server_epochs": 1, "mask_lr": 0.01},
+    "target": {"batches": 2, "batch_size": 4, "steps": 2},
+}
+NEED_BATCH_NORM = ("target",)
+ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
+COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 
-@pytest.mark.parametrize("method", [*METHODS, "fedeas+replay+fedprox+fedlbw+scaffold"])
+
+def normed(input_shape, outputs):
+    return nn.Sequential(nn.Conv2d(1, 4, 8), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(4, outputs))
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize("method", [*ANY_MODEL, *COMPOSED])
 def test_method_keeps_the_contract(method):
-    check_contract(method)
+    check_contract(method, local_steps=2, **CHEAP)
+
+
+# Only these treat vectors otherwise than images.
+@pytest.mark.parametrize("method", [name if name in ("glfc", "lga") else slow(name) for name in ANY_MODEL])
+def test_method_keeps_the_contract_on_features(method):
+    check_contract(method, data=blobs([30] * 6, shape=(16,)), **CHEAP)
+
+
+@pytest.mark.parametrize("method", NEED_BATCH_NORM)
+def test_method_keeps_the_contract_with_batch_norm(method):
+    check_contract(method, data=blobs([12] * 6, shape=(1, 8, 8)), model=normed, local_steps=2, **CHEAP)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_method_keeps_the_contract_with_convolutions(method):
+    check_contract(method, model="resnet8", local_steps=2, batch_size=8, eval_every=2, **CHEAP)

@@ -9,12 +9,22 @@ if TYPE_CHECKING:
     from fedley.parts.part import Part
 
 METHODS = {
+    "analytic": "fedley.methods.analytic:Analytic",
+    "derpp": "fedley.methods.derpp:DERPP",
+    "ewc": "fedley.methods.ewc:EWC",
     "fedavg": "fedley.methods.fedavg:FedAvg",
+    "fedcbdr": "fedley.methods.fedcbdr:FedCBDR",
     "fedeas": "fedley.methods.fedeas:FedEAS",
     "fedlbw": "fedley.methods.fedlbw:FedLBW",
     "fedprox": "fedley.methods.fedprox:FedProx",
+    "glfc": "fedley.methods.glfc:GLFC",
+    "icarl": "fedley.methods.icarl:ICaRL",
+    "lga": "fedley.methods.lga:LGA",
+    "lwf": "fedley.methods.lwf:LwF",
     "replay": "fedley.methods.replay:Replay",
     "scaffold": "fedley.methods.scaffold:Scaffold",
+    "tagfed": "fedley.methods.tagfed:TagFed",
+    "target": "fedley.methods.target:Target",
 }
 GENERATORS = {"gaussian": "fedley.generators.gaussian:Gaussian"}
 

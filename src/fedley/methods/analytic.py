@@ -1,0 +1,115 @@
+"""Ridge regression from summed statistics, as in Fed3R (Fanì et al., 2024) and, with random features, STSA.
+
+    G = Σ_k Φ_kᵀΦ_k        H = Σ_k Φ_kᵀY_k        (G + λI)·W = H
+
+Φ is the standardised inputs, or ReLU(inputs·R) for one fixed Gaussian R, with a constant 1 for the bias. Y is
+one-hot. A sum ignores who holds a term and when it comes, so the final W is that of central training at any α and
+ρ. The run's model is not used: give it frozen features as inputs.
+
+Departures: class weights are not scaled to unit length, as Fed3R's are; no backbone is trained on the first task,
+as STSA's is; and a client that was not heard in a stage sends its sums as the stage ends.
+"""
+
+import math
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from fedley.core.errors import Refused
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.scene import Context
+from fedley.parts.server import Server
+from fedley.parts.state import Message
+from fedley.training.network import Network
+
+#: G then takes 0.5 GB.
+MOST_FEATURES = 8192
+
+
+def expand(inputs: Tensor, projection: Tensor | None) -> Tensor:
+    """Φ, in float64 and on the CPU, since not every GPU has that."""
+    features = inputs.flatten(1).cpu().double()
+    if projection is not None:
+        features = (features @ projection.cpu().double()).relu_()
+    return pad(features, (0, 1), value=1)
+
+
+def solve(gram: Tensor, sums: Tensor, ridge: float) -> Tensor:
+    regularised = gram.clone()
+    regularised.diagonal().add_(ridge)
+    weights: Tensor = torch.linalg.solve(regularised, sums)
+    return weights
+
+
+class Analytic(Part):
+    """Trains nothing by gradients: the server solves ridge regression from sums that each client sends once a task."""
+
+    name = "analytic"
+
+    ridge: float = Field(1.0, ge=1e-6, description="λ, added once to the diagonal of the summed Gram matrix.")
+    features: int = Field(0, ge=0, le=MOST_FEATURES, description="Random ReLU features; 0 uses the inputs as they are.")
+
+    def assumptions(self) -> dict[str, str]:
+        return {"extra_uploads": "In place of weights, each client sends a Gram matrix and class sums once a task."}
+
+    # On a client.
+
+    def _statistics(self, client: Client) -> Message:
+        projection, classes = self._projection(client), client.classes
+        width = (self.features or math.prod(client.input_shape)) + 1
+        gram, sums = (torch.zeros(width, columns, dtype=torch.float64) for columns in (width, len(classes)))
+        for batch in client.samples.batches(min(1024, client.samples.source.chunk)):
+            features = expand(batch.inputs, projection)
+            gram.addmm_(features.T, features)
+            sums.addmm_(features.T, one_hot(batch.labels.cpu(), len(client.task_of_class))[:, classes].double())
+        return {"gram": gram.numpy(), "sums": sums.numpy(), "classes": classes}
+
+    def _projection(self, side: Context) -> Tensor | None:
+        if not self.features:
+            return None
+        inputs = math.prod(side.input_shape)
+        return torch.randn(inputs, self.features, generator=torch.Generator().manual_seed(side.seed())) / inputs**0.5
+
+    # On the server.
+
+    def check(self, server: Server) -> None:
+        if not self.features and (inputs := math.prod(server.input_shape)) > MOST_FEATURES:
+            raise Refused(
+                f"analytic takes up to {MOST_FEATURES:,} features, but each sample has {inputs:,} values. Use a "
+                "backbone, or set analytic.features, such as to 2000."
+            )
+
+    def begin_stage(self, server: Server) -> None:
+        if "gram" not in server.state:
+            width = (self.features or math.prod(server.input_shape)) + 1
+            server.state["gram"] = np.zeros((width, width))
+            server.state["sums"], server.state["weights"] = np.zeros((2, width, len(server.task_of_class)))
+            server.state["heard"] = np.zeros((len(server.sizes), server.stages), bool)
+            if self.features:
+                server.state["projection"] = self._projection(server)
+
+    def round(self, server: Server) -> None:
+        self._gather(server, server.cohort)
+
+    def end_stage(self, server: Server) -> None:
+        self._gather(server, np.flatnonzero(server.sizes).tolist())
+
+    def _gather(self, server: Server, clients: list[int]) -> None:
+        state, tasks = server.state, server.tasks
+        heard, gram, sums = state["heard"], state["gram"], state["sums"]
+        # By task and not by stage, or the samples of a task that recurs would count twice.
+        if not (unheard := [client for client in clients if not heard[client, tasks[client]]]):
+            return
+        for reply in server.ask(self._statistics, unheard):
+            gram += reply.message["gram"]
+            sums[:, reply.message["classes"]] += reply.message["sums"]
+            heard[reply.client, tasks[reply.client]] = True
+        state["weights"] = solve(torch.from_numpy(gram), torch.from_numpy(sums), self.ridge).numpy()
+
+    def predictor(self, model: Network, state: Message, inputs: Tensor) -> Tensor:
+        scores = expand(inputs, state.get("projection")) @ torch.from_numpy(state["weights"])
+        return scores.float().to(inputs.device)

@@ -1,0 +1,50 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017), on each client.
+
+    L = loss + (λ/2)·Σ_i F_i·(θ_i − θ*_i)²
+
+θ* is the global model as the client's last task ended, and F the mean of its samples' squared gradients there.
+
+Departures: F takes the true labels and a limited number of samples, and is capped; and a client keeps one F, the
+mean of its tasks' weighted by their classes, where the paper keeps a penalty for each task.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+
+
+class EWC(Part):
+    """Keeps no samples: it holds back the weights that mattered to a client's earlier tasks."""
+
+    name = "ewc"
+
+    strength: float = Field(1000, ge=0, description="λ, the weight of the penalty; 0 is FedAvg.")
+    cap: float = Field(1e-4, gt=0, description="The most that an entry of F can be, which keeps SGD stable.")
+    samples: int = Field(200, ge=1, description="The most samples that F is estimated from.")
+
+    def gradients(self, client: Client, gradient: Tensor) -> None:
+        state = client.state
+        if "fisher" in state:
+            gradient.addcmul_(state["fisher"], client.model.parameters - state["anchor"], value=self.strength)
+
+    def end_task(self, client: Client) -> None:
+        state = client.state
+        state["classes"] = state.get("classes", 0) + len(client.classes)
+        share = len(client.classes) / state["classes"]
+        state["fisher"] = share * self._fisher(client) + (1 - share) * state.get("fisher", 0)
+        state["anchor"] = client.model.parameters
+
+    def _fisher(self, client: Client) -> Tensor:
+        model, samples = client.model, client.samples[client.rng().permutation(len(client.samples))[: self.samples]]
+        total = torch.zeros_like(model.parameters)
+        pieces = model.split(total)
+        # One at a time: the square of a batch's mean gradient would shrink with the batch.
+        for one in samples.batches(1):
+            loss = client.loss_of(model(one.inputs).logits, one.labels)
+            gradients = torch.autograd.grad(loss, model.trainable, materialize_grads=True)
+            for piece, gradient in zip(pieces, map(Tensor.to_dense, gradients), strict=True):
+                piece.addcmul_(gradient, gradient)
+        return total.div_(len(samples)).clamp_(max=self.cap)

@@ -1,0 +1,1 @@
+"""The pieces that several continual methods have in common."""

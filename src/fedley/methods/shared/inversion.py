@@ -1,0 +1,52 @@
+"""Model inversion: synthetic inputs that a trained model, and its batch norm layers, take for real ones."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import Tensor, nn
+
+from fedley.training.network import Network
+
+LATENT, WIDTH = 64, 32
+
+
+def build_generator(shape: tuple[int, ...]) -> nn.Module:
+    """A small network from `LATENT` numbers to standardised inputs of this shape."""
+    if len(shape) != 3:
+        size, hidden = math.prod(shape), 8 * WIDTH
+        return nn.Sequential(
+            nn.Linear(LATENT, hidden),
+            nn.LeakyReLU(0.2),
+            nn.Linear(hidden, size),
+            nn.BatchNorm1d(size, affine=False),
+            nn.Unflatten(1, shape),
+        )
+    channels, height, width = shape
+    start = (WIDTH, math.ceil(height / 4), math.ceil(width / 4))
+    layers = nn.Sequential(nn.Linear(LATENT, math.prod(start)), nn.Unflatten(1, start), nn.BatchNorm2d(WIDTH))
+    for size in ((math.ceil(height / 2), math.ceil(width / 2)), (height, width)):
+        layers.extend([nn.Upsample(size), nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.BatchNorm2d(WIDTH)])
+        layers.append(nn.LeakyReLU(0.2))
+    return layers.extend([nn.Conv2d(WIDTH, channels, 3, padding=1), nn.Tanh(), nn.BatchNorm2d(channels, affine=False)])
+
+
+def tracking_norms(model: Network) -> list[nn.Module]:
+    return [layer for layer in model.batch_norms if layer.track_running_stats]
+
+
+@contextmanager
+def statistics_gaps(model: Network) -> Iterator[list[Tensor]]:
+    """For each batch norm layer that runs meanwhile, how far its input's mean and variance are from its stored ones."""
+    gaps: list[Tensor] = []
+
+    def measure(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
+        by_channel = arguments[0].transpose(0, 1).flatten(1)
+        mean_gap = by_channel.mean(1) - layer.get_buffer("running_mean")
+        variance_gap = by_channel.var(1, correction=0) - layer.get_buffer("running_var")
+        gaps.append(mean_gap.norm() + variance_gap.norm())
+
+    with ExitStack() as hooks:
+        for layer in tracking_norms(model):
+            hooks.enter_context(layer.register_forward_pre_hook(measure))
+        yield gaps

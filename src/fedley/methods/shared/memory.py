@@ -1,0 +1,78 @@
+"""A client's memory of real samples, and the ways of filling it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.state import Message
+from fedley.training.samples import Indices, Samples
+
+
+class Remembers(Part):
+    """A part that keeps real samples, as `client.state["rows"]`."""
+
+    def assumptions(self) -> dict[str, str]:
+        return {"raw_replay": "Each client keeps real samples of earlier tasks."}
+
+    def kept(self, state: Message) -> int:
+        return len(state.get("rows", ()))
+
+
+class Rehearses(Remembers):
+    """A part that mixes the samples that it keeps into local training."""
+
+    def data(self, client: Client, samples: Samples) -> Samples:
+        return samples + remembered(client) if "rows" in client.state else samples
+
+
+def remembered(client: Client) -> Samples:
+    return client.recall(client.state.get("rows", ()))
+
+
+def not_remembered(client: Client) -> Samples:
+    """The current task's samples, less those kept from an earlier meeting with it."""
+    return client.samples[~np.isin(client.samples.rows, client.state.get("rows", ()))]
+
+
+def evenly(labels: Indices, budget: int) -> Indices:
+    """The places of up to `budget` samples: every class's first, then every class's second, and so on."""
+    turns = np.empty(len(labels), np.int64)
+    for label in np.unique(labels):
+        of_class = labels == label
+        turns[of_class] = np.arange(of_class.sum())
+    return np.argsort(turns, kind="stable")[:budget]
+
+
+def herd(features: Tensor, count: int) -> Indices:
+    """Herding: each pick is the unused sample that brings the picks' mean nearest the mean of all, at unit length."""
+    points = normalize(features.double()).cpu()
+    mean, squares = points.mean(0), points.square().sum(1)
+    lacking = torch.zeros_like(mean)
+    picks = np.empty(min(count, len(points)), np.int64)
+    for turn in range(len(picks)):
+        lacking += mean
+        # ‖lacking − point‖², less what all points share.
+        picks[turn] = pick = int(torch.addmv(squares, points, lacking, alpha=-2).argmin())
+        lacking -= points[pick]
+        squares[pick] = torch.inf
+    return picks
+
+
+def remember_by_herding(client: Client) -> None:
+    """Herd the current task's classes by the global model's features. Other classes lose their last picks."""
+    memory = remembered(client)
+    again = np.isin(memory.labels, client.classes)
+    candidates = memory[again] + not_remembered(client)
+    features = client.model.features(candidates)
+    ranked = [memory[~again]]
+    for label in np.unique(candidates.labels):
+        places = np.flatnonzero(candidates.labels == label)
+        ranked.append(candidates[places[herd(features[places.tolist()], client.memory)]])
+    pool = Samples.join(ranked)
+    # So that clients differ in which classes get the places left over.
+    precedence = client.rng("precedence").permutation(len(client.task_of_class))
+    pool = pool[np.argsort(precedence[pool.labels], kind="stable")]
+    client.state["rows"] = pool.rows[evenly(pool.labels, client.memory)]

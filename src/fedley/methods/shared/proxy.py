@@ -1,0 +1,108 @@
+"""GLFC's proxy server, which LGA shares: it rebuilds clients' prototypes, and by them picks the next teacher."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedley.methods.shared.features import classifier
+from fedley.methods.shared.losses import sigmoid_loss
+from fedley.methods.shared.memory import Rehearses, remember_by_herding
+from fedley.methods.shared.prototypes import Encoder
+from fedley.methods.shared.teachers import Taught, appoint, hard_targets
+from fedley.parts.client import Client
+from fedley.parts.scene import Context
+from fedley.parts.server import Reply, Server
+from fedley.parts.state import Message
+
+#: The step that alters a prototype, as a share of the learning rate.
+PERTURBATION_RATE = 0.1
+_WAITING = "gradients."
+
+
+class ProxyTaught(Rehearses, Taught):
+    """Herded exemplars, and as teacher the last stage's best global model on that stage's prototypes."""
+
+    proxy: bool = Field(True, description="Whether a proxy server picks the teacher; if not, it is the last model.")
+    perturbation_steps: int = Field(50, ge=0, description="SGD steps that alter a prototype before it is encoded.")
+    rebuild_steps: int = Field(250, ge=1, description="L-BFGS steps that rebuild a batch of images.")
+
+    def assumptions(self) -> dict[str, str]:
+        sent = "Once a task, each client sends a gradient a class, from which the server rebuilds one of its samples."
+        return super().assumptions() | ({"extra_uploads": sent} if self.proxy else {})
+
+    # On a client.
+
+    def report(self, client: Client) -> Message | None:
+        if not self.proxy or client.state.get("reported") == client.stage:
+            return None
+        client.state["reported"] = client.stage
+        return {"gradients": self._encoder(client).encode(*self._prototypes(client))}
+
+    def end_task(self, client: Client) -> None:
+        super().end_task(client)
+        remember_by_herding(client)
+
+    def _prototypes(self, client: Client) -> tuple[Tensor, Tensor]:
+        """Each class's sample nearest its mean feature, moved to lower the local model's loss."""
+        samples, model = client.samples, client.model
+        features, nearest = model.features(samples), []
+        for label in np.unique(samples.labels):
+            places = np.flatnonzero(samples.labels == label)
+            of_class = features[places.tolist()]
+            nearest.append(places[int((of_class - of_class.mean(0)).norm(dim=1).argmin())])
+        batch = samples.batch(np.array(nearest))
+        inputs, targets = batch.inputs.requires_grad_(), hard_targets(batch.labels, len(client.task_of_class))
+        for _ in range(self.perturbation_steps):
+            (slope,) = torch.autograd.grad(sigmoid_loss(model(inputs).logits, targets), inputs)
+            inputs.detach().sub_(slope, alpha=PERTURBATION_RATE * client.lr * len(batch))
+        return inputs.detach(), batch.labels
+
+    # On the proxy server.
+
+    def check(self, server: Server) -> None:
+        classifier(server.model, self.name)
+
+    def receive(self, server: Server, reply: Reply) -> None:
+        if "gradients" in reply.message:
+            server.state[f"{_WAITING}{reply.client}"] = reply.message["gradients"]
+
+    def end_round(self, server: Server) -> None:
+        state = server.state
+        if waiting := [state.pop(key) for key in list(state) if key.startswith(_WAITING)]:
+            gradients, encoder = torch.cat(waiting), self._encoder(server)
+            rebuilt = {"inputs": encoder.rebuild(gradients, self.rebuild_steps), "labels": encoder.labels(gradients)}
+            for key, new in rebuilt.items():
+                state[key] = torch.cat([state[key], new]) if key in state else new
+            # Scores on fewer prototypes cannot be compared with those to come, so the best is scored again.
+            if "best" in state:
+                latest = server.model.snapshot()
+                server.model.restore(state["best"])
+                state["best_score"] = self._score(server)
+                server.model.restore(latest)
+        if "labels" in state:
+            state["rounds"] = state.get("rounds", 0) + 1
+            score = self._score(server)
+            server.note("proxy_accuracy", score)
+            if self._is_candidate(state["rounds"]) and score >= state.get("best_score", 0):
+                state["best"], state["best_score"] = server.model.snapshot(), score
+
+    def end_stage(self, server: Server) -> None:
+        best = server.state.get("best", server.model.snapshot())
+        server.state.clear()
+        appoint(server, best)
+
+    @torch.no_grad()
+    def _score(self, server: Server) -> float:
+        outputs = [server.model(some) for some in server.state["inputs"].split(server.model.pass_size)]
+        features, logits = torch.cat([each.features for each in outputs]), torch.cat([each.logits for each in outputs])
+        return self._accuracy(server, features, logits, server.state["labels"])
+
+    def _accuracy(self, server: Server, features: Tensor, logits: Tensor, labels: Tensor) -> float:
+        return float((logits.argmax(1) == labels).float().mean())
+
+    def _is_candidate(self, round_of_stage: int) -> bool:
+        return True
+
+    def _encoder(self, side: Context) -> Encoder:
+        return Encoder(side.input_shape, len(side.task_of_class), side.seed("encoder"), side.device)

@@ -1,0 +1,56 @@
+"""Teachers: a frozen global model, and the classes that had been reached when it was frozen."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from fedley.methods.shared.once import downloaded
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.server import Server
+from fedley.parts.state import Message
+from fedley.training.samples import Indices
+
+_TEACHER = ("teacher", "taught")
+
+
+class Taught(Part):
+    """A part whose clients learn from the global model that the last stage ended with."""
+
+    def end_stage(self, server: Server) -> None:
+        appoint(server, server.model.snapshot())
+
+    def send(self, server: Server) -> Message:
+        return {key: server.state[key] for key in _TEACHER if key in server.state}
+
+    def end_task(self, client: Client) -> None:
+        for key in _TEACHER:
+            client.state.pop(key, None)
+
+
+def appoint(server: Server, snapshot: Tensor) -> None:
+    server.state["teacher"], server.state["taught"] = snapshot, server.reached
+
+
+def lesson(client: Client, leaving_out: Indices) -> tuple[Tensor, Tensor] | None:
+    """The teacher's other classes, and its logits of them for each training sample. None if there are none."""
+    if "taught" not in client.inbox:
+        return None
+    classes = torch.as_tensor(np.setdiff1d(downloaded(client, "taught"), leaving_out), device=client.device)
+    if not len(classes):
+        return None
+    return classes, client.frozen(downloaded(client, "teacher")).logits(client.trained_on)[:, classes]
+
+
+def taught_targets(client: Client) -> Tensor | None:
+    """q: each one-hot label, with σ(teacher's logits) for the teacher's classes outside the current task."""
+    if (found := lesson(client, client.classes)) is None:
+        return None
+    classes, logits = found
+    labels = torch.as_tensor(client.trained_on.labels, device=client.device)
+    return hard_targets(labels, len(client.task_of_class)).index_copy_(1, classes, logits.sigmoid())
+
+
+def hard_targets(labels: Tensor, classes: int) -> Tensor:
+    return one_hot(labels, classes).float()

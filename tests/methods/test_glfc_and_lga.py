@@ -1,0 +1,114 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from toys import spy
+
+from fedley.methods.glfc import GLFC, glfc_loss, glfc_weights
+from fedley.methods.lga import LGA, lga_loss, lga_weights
+
+LABELS, GROUPS = torch.zeros(4, dtype=torch.int64), torch.tensor([0, 0, 1, 1])
+
+
+def logits_with_shortfalls(*shortfalls):
+    return (1 - torch.tensor(shortfalls))[:, None].logit().requires_grad_()
+
+
+def test_glfc_weights():
+    weights = glfc_weights(logits_with_shortfalls(0.8, 0.4, 0.1, 0.3), LABELS, GROUPS == 0)
+    assert weights.tolist() == pytest.approx([1.333, 0.667, 0.5, 1.5], abs=1e-3)
+    assert not weights.requires_grad
+
+
+@pytest.mark.parametrize(
+    ("shortfalls", "tasks", "earlier", "expected"),
+    [
+        ((0.8, 0.4, 0.1, 0.3), [0, 0, 1, 1], 1, [1.172, 0.828, 0.732, 1.268]),
+        ((0.8, 0.1, 0.1, 0.3), [0, 0, 1, 2], 2, [1.6, 0.5, 1, 1]),
+        ((0.9, *[1e-6] * 7), [0] * 8, 9, [5] + [0.5] * 7),
+    ],
+)
+def test_lga_weights(shortfalls, tasks, earlier, expected):
+    labels = torch.zeros(len(tasks), dtype=torch.int64)
+    weights = lga_weights(logits_with_shortfalls(*shortfalls), labels, torch.tensor(tasks), earlier)
+    assert weights.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_two_losses():
+    logits, labels, taught = torch.tensor([[math.log(3), 0]]), torch.tensor([1]), torch.tensor([[0.5, 1]])
+    hard, soft = math.log(4 * 2), (math.log(4) + math.log(4 / 3)) / 2 + math.log(2)
+    triple = torch.tensor([3.0])
+    assert glfc_loss(logits, labels, None, None).item() == pytest.approx(hard)
+    assert lga_loss(logits, labels, None, None).item() == pytest.approx(hard)
+    assert glfc_loss(logits, labels, triple, taught).item() == pytest.approx((3 * hard + soft) / 2)
+    assert lga_loss(logits, labels, triple, taught).item() == pytest.approx(3 * (hard + soft))
+    torch.testing.assert_close(lga_loss(logits, labels, None, taught), 2 * glfc_loss(logits, labels, None, taught))
+
+
+@pytest.mark.parametrize(
+    ("base", "settings", "chosen"),
+    [(GLFC, {}, [0, 6]), (GLFC, {"proxy": False}, [3, 7]), (LGA, {"warm_up": 1}, [2, 6]), (LGA, {}, [3, 7])],
+)
+def test_the_proxy_picks_each_stages_best_model(train, base, settings, chosen):
+    scores, models, teachers = [0.9, 0.5, 0.8, 0.1, 0.2, 0.3, 0.3, 0.1], [], []
+
+    class Scripted(base):
+        def _score(self, server):
+            return scores[server.round - 1]
+
+        def end_stage(self, server):
+            super().end_stage(server)
+            teachers.append(server.state["teacher"])
+
+    watcher = spy(end_round=lambda server: models.append(server.model.snapshot()))
+    part = Scripted(perturbation_steps=0, **settings)
+    train(counts=[[4] * 4], tasks=2, rounds=4, model="linear", method=[part, watcher])
+    assert torch.stack(teachers).equal(torch.stack(models)[chosen])
+
+
+def test_the_proxy_rebuilds_one_sample_of_each_clients_classes_once(train):
+    held, rebuilt = [], {}
+
+    class Watched(GLFC):
+        def end_stage(self, server):
+            rebuilt.update(server.state)
+            super().end_stage(server)
+
+    watcher = spy(end_task=lambda client: held.append(client.samples))
+    train(counts=[[5, 5], [0, 7]], rounds=2, model="linear", method=[Watched(perturbation_steps=0), watcher])
+    # A linear model's features are its inputs.
+    groups = [samples[samples.labels == label].inputs() for samples in held for label in np.unique(samples.labels)]
+    nearest = [inputs[(inputs - inputs.mean(0)).norm(dim=1).argmin()] for inputs in groups]
+    assert rebuilt["labels"].tolist() == [0, 1, 1]
+    torch.testing.assert_close(rebuilt["inputs"], torch.stack(nearest))
+
+
+def test_perturbing_a_prototype_makes_the_model_surer_of_it(train):
+    margins = []
+
+    class Watched(GLFC):
+        def report(self, client):
+            inputs, labels = self._prototypes(client)
+            margins.append(glfc_loss(client.model(inputs).logits, labels, None, None).item())
+
+    for steps in (0, 50):
+        train(counts=[[5, 5]], model="linear", method=Watched(perturbation_steps=steps))
+    assert margins[1] < margins[0]
+
+
+def test_lgas_noise_lowers_the_score_of_prototypes_that_are_all_right(train):
+    def score(noise):
+        settings = {"noise": noise, "perturbation_steps": 0}
+        run = train(counts=[[10, 10]] * 4, model="linear", lr=1, epochs=3, method="lga", lga=settings)
+        return run.rounds[-1]["notes"]["lga.proxy_accuracy"]
+
+    assert score(0) == 1 > score(1e4)
+
+
+@pytest.mark.parametrize("method", ["glfc", "lga", "fedcbdr", "icarl", "derpp", "lwf"])
+def test_it_beats_fedavg_on_digits(train, method):
+    cheap = {"perturbation_steps": 1, "rebuild_steps": 1}
+    run = train(tasks=5, clients=2, alpha="iid", rounds=2, epochs=2, memory=60, method=method, glfc=cheap, lga=cheap)
+    # FedAvg keeps the last of five tasks at best.
+    assert run.summary["afa"] > 0.2 + 0.1
