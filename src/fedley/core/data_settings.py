@@ -1,8 +1,11 @@
 """The settings that say which data to read, and how."""
 
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+#: The side at which most vision models were trained.
+USUAL_BACKBONE_PIXELS = 224
 
 
 class DataSettings(BaseModel):
@@ -24,3 +27,24 @@ class DataSettings(BaseModel):
     image_size: int | None = Field(
         None, ge=1, le=1024, description="Resize pictures to a square with this many pixels a side."
     )
+    classes: int | None = Field(None, ge=2, description="Keep this many classes: a fixed choice, made by their names.")
+    backbone: str | None = Field(
+        None, description="A Hugging Face model's id or folder, whose frozen features replace the pictures."
+    )
+    backbone_pixels: int | None = Field(
+        None,
+        ge=1,
+        le=1024,
+        description=f"The side at which the backbone sees pictures; {USUAL_BACKBONE_PIXELS} if unset.",
+    )
+
+    @field_validator("ignore_columns", "categorical_columns", mode="before")
+    @classmethod
+    def _join_columns(cls, value: Any) -> Any:
+        return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _check_backbone(self) -> Self:
+        if self.backbone_pixels and self.backbone is None:
+            raise ValueError("backbone_pixels needs a backbone. Add one, or use image_size to resize pictures.")
+        return self

@@ -51,7 +51,9 @@ def read_npy(file: IO[bytes], name: str) -> NDArray[Any]:
         raise Refused(f"{name} holds a damaged array ({error}). Save it again with NumPy.") from None
 
 
-def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | None = None) -> Dataset:
+def dataset_from_arrays(
+    name: str, arrays: Mapping[str, Any], image_size: int | None = None, useful_side: int | None = None
+) -> Dataset:
     pairs = array_pairs(name, {str(key).lower() for key in arrays})
     arrays = {str(key).lower(): value for key, value in arrays.items()}
     values = [label_values(arrays[y], y) for _, y in pairs]
@@ -66,7 +68,8 @@ def dataset_from_arrays(name: str, arrays: Mapping[str, Any], image_size: int | 
     if holds_pictures(arrays[pairs[0][0]]):
         from fedley.data.pictures import decode_pictures
 
-        decoded = decode_pictures([one for x, _ in pairs for one in as_pictures(arrays[x], x)], image_size)
+        pictures = [one for x, _ in pairs for one in as_pictures(arrays[x], x)]
+        decoded = decode_pictures(pictures, image_size, useful_side=useful_side)
         division = divide(coded.take(decoded.kept), is_test=is_test[decoded.kept])
         return assemble(name, decoded.inputs, division, decoded.notes, {"pictures": True})
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,20 @@ def assemble(
         encoding=common | (encoding or {}),
         sites=sites,
         notes=(*_summary(inputs.shape[1:], division), *notes, *division.notes),
+        held_out=division.held_out,
     )
+
+
+def reassemble(dataset: Dataset, train: Split, test: Split, **changes: Any) -> Dataset:
+    """The same samples with other inputs."""
+    mean, std = _moments(train.inputs)
+    digest = content_digest(train, test, dataset.classes, dataset.sites)
+    return replace(dataset, train=train, test=test, mean=mean, std=std, digest=digest, **changes)
+
+
+def reader_notes(dataset: Dataset) -> tuple[str, ...]:
+    """The notes less the opening lines on samples, classes and sites."""
+    return dataset.notes[3 if dataset.sites else 2 :]
 
 
 def content_digest(train: Split, test: Split, classes: Sequence[str], sites: Sequence[str] | None) -> str:

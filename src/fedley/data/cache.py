@@ -6,6 +6,7 @@ An entry appears by one rename, so reading takes no lock.
 
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -22,8 +23,11 @@ from fedley.data.assembly import content_digest
 from fedley.data.dataset import Dataset, Split
 
 #: Raise this whenever a reader's result changes for the same file.
-CACHE_FORMAT = 3
+CACHE_FORMAT = 4
 _MANIFEST = "dataset.json"
+_PATIENCE_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
 def cached(identity: object, files: Iterable[Path], decode: Callable[[], Dataset]) -> Dataset:
@@ -33,12 +37,17 @@ def cached(identity: object, files: Iterable[Path], decode: Callable[[], Dataset
     if dataset := _read(entry):
         return dataset
 
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     with ExitStack() as held:
         try:
             slot.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(slot.with_suffix(".lock")))
+            lock = FileLock(slot.with_suffix(".lock"))
+            try:
+                held.enter_context(lock.acquire(_PATIENCE_SECONDS))
+            except Timeout:
+                log.warning("Waiting for another process that is reading the same data.")
+                held.enter_context(lock)
         except (OSError, NotImplementedError) as error:
             return _uncached(decode(), error)
         if dataset := _read(entry):  # another process decoded it while this one waited
@@ -117,6 +126,8 @@ def _read(entry: Path) -> Dataset | None:
                 encoding=facts["encoding"],
                 sites=sites,
                 notes=tuple(facts["notes"]),
+                pretrained=facts["pretrained"],
+                held_out=facts["held_out"],
             )
     return None
 

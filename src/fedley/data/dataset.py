@@ -22,6 +22,9 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def take(self, rows: NDArray[Any]) -> "Split":
+        return Split(self.inputs[rows], self.labels[rows], None if self.sites is None else self.sites[rows])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -37,12 +40,16 @@ class Dataset:
     std: NDArray[np.float32]
     #: SHA-256 of the content, whichever file form it came from.
     digest: str
-    #: JSON from which `read_unlabelled` turns new files into inputs like these.
+    #: JSON from which `read_unlabelled` turns new files into inputs like these. Its `shape` is before any backbone.
     encoding: dict[str, Any]
     #: The names of real sites, if the data has them. `Split.sites` indexes them.
     sites: tuple[str, ...] | None = None
     #: A few lines for the user: what was understood, and what was left out.
     notes: tuple[str, ...] = ()
+    #: If the inputs are a backbone's features, a sentence that names it and its revision.
+    pretrained: str | None = None
+    #: Whether the test samples were taken from the rows given, so that `train` no longer lines up with those.
+    held_out: bool = False
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ ATTEMPTS = 2
 TIMEOUT_SECONDS = 30
 _RECEIPT = ".receipt.json"
 
+# A warning is the lowest level that is shown unasked, and a long download must not look like a hang.
 log = logging.getLogger(__name__)
 
 
@@ -85,7 +86,7 @@ def _download(urls: Sequence[str], target: Path, md5: str, remedy: str) -> None:
     from urllib.request import urlopen
 
     for url in [*urls] * ATTEMPTS:
-        log.info("Downloading %s", url)
+        log.warning("Downloading %s", url)
         try:
             with replacing(target) as scratch:
                 with urlopen(url, timeout=TIMEOUT_SECONDS) as response, scratch.open("wb") as file:

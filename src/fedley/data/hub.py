@@ -39,7 +39,7 @@ def _fetch(hub_id: str, remedy: str, folder: Path) -> list[Path]:
             while not _is_whole(folder, file):
                 if (attempts := attempts + 1) > ATTEMPTS:
                     raise OSError(f"{file.rfilename} does not match its checksum")
-                log.info("Downloading %s from %s", file.rfilename, repository)
+                log.warning("Downloading %s from %s", file.rfilename, repository)
                 api.hf_hub_download(
                     repository,
                     file.rfilename,

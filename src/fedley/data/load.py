@@ -1,38 +1,63 @@
 """From settings, or data in memory, to a data set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedley.core.data_settings import DataSettings
+from fedley.core.data_settings import USUAL_BACKBONE_PIXELS, DataSettings
 from fedley.core.errors import Refused
 from fedley.data import labels
 from fedley.data.arrays import assemble_resized, dataset_from_arrays, read_npz
+from fedley.data.backbones.dataset import with_features
+from fedley.data.backbones.weights import local_files, local_folder
 from fedley.data.cache import cached
+from fedley.data.class_subset import with_fewer_classes
 from fedley.data.dataset import Dataset
 from fedley.data.division import divide
 from fedley.data.members import left_out_notes, opened, refusing_unreadable
 from fedley.data.memory import as_named_arrays, is_table
-from fedley.data.named import CLASS_NAMES, DIGITS, noting_subset, read_digits
+from fedley.data.named import CLASS_NAMES, DIGITS, TINY_IMAGENET, noting_subset, read_digits
 from fedley.data.official import OfficialSet, read_official
 from fedley.data.sources import Source, classify, locate
+from fedley.data.tiny_imagenet import as_class_folders
 
 _TABLE_SETTINGS = ("label", "client_column", "ignore_columns", "categorical_columns", "decimal_mark", "sheet")
 
 
 def load_dataset(settings: DataSettings, given: object | None = None) -> Dataset:
     """Read the data that `settings` name, or `given` (arrays, a table, a torch Dataset) in its place."""
+    if settings.backbone is not None:
+        settings = settings.model_copy(update={"backbone_pixels": settings.backbone_pixels or USUAL_BACKBONE_PIXELS})
     if given is not None:
-        return _from_memory(given, settings)
-    # A subclass may carry settings, such as the seed, that have no bearing on the data.
-    options = settings.model_dump(include=set(DataSettings.model_fields) - {"data"})
+        return _refined(_from_memory(given, settings), settings)
     if settings.data == DIGITS:
-        return cached([DIGITS, options], [], lambda: _from_arrays(DIGITS, read_digits(), settings))
+        return _load_cached([DIGITS], [], lambda: _from_arrays(DIGITS, read_digits(), settings), settings)
     source = locate(settings.data)
     with refusing_unreadable(source.root):
-        identity = [source.name, str(source.root), options]
-        return noting_subset(cached(identity, source.files, lambda: _from_files(source, settings)))
+        place = [source.name, str(source.root)]
+        return _load_cached(place, source.files, lambda: noting_subset(_from_files(source, settings)), settings)
+
+
+def _load_cached(place: list[str], files: list[Path], decode: Callable[[], Dataset], settings: DataSettings) -> Dataset:
+    # A subclass may carry settings, such as the seed, that have no bearing on the data.
+    options = settings.model_dump(include=set(DataSettings.model_fields) - {"data", "classes", "backbone"})
+    whole = partial(cached, [place, options], files, decode)
+    if settings.classes is None and settings.backbone is None:
+        return whole()
+    backbone = settings.backbone or ""
+    identity = [place, options, settings.classes, str(local_folder(backbone) or backbone)]
+    return cached(identity, files + local_files(backbone), lambda: _refined(whole(), settings))
+
+
+def _refined(dataset: Dataset, settings: DataSettings) -> Dataset:
+    if settings.classes is not None:
+        dataset = with_fewer_classes(dataset, settings.classes)
+    if settings.backbone is not None and settings.backbone_pixels:
+        dataset = with_features(dataset, settings.backbone, settings.backbone_pixels)
+    return dataset
 
 
 def _from_files(source: Source, settings: DataSettings) -> Dataset:
@@ -49,7 +74,9 @@ def _from_files(source: Source, settings: DataSettings) -> Dataset:
             from fedley.data.picture_folder import read_picture_folder
 
             _refuse_table_settings(source.name, settings)
-            return read_picture_folder(source.name, chosen, left_out_notes(members, chosen), settings.image_size)
+            if arranged := as_class_folders(members):
+                return read_picture_folder(TINY_IMAGENET, arranged, (), settings)
+            return read_picture_folder(source.name, chosen, left_out_notes(members, chosen), settings)
         if chosen[0].suffix == ".npy":
             raise Refused(f"{source.name} holds one array, so no labels. Use numpy.savez(FILE, x=x, y=y).")
         return _from_arrays(source.name, read_npz(chosen[0]), settings)
@@ -72,7 +99,7 @@ def _from_memory(given: object, settings: DataSettings) -> Dataset:
 
 def _from_arrays(name: str, arrays: Mapping[str, Any], settings: DataSettings) -> Dataset:
     _refuse_table_settings(name, settings)
-    return dataset_from_arrays(name, arrays, settings.image_size)
+    return dataset_from_arrays(name, arrays, settings.image_size, settings.backbone_pixels)
 
 
 def _from_official(name: str, official: OfficialSet, settings: DataSettings) -> Dataset:

@@ -18,6 +18,7 @@ from fedley.data.official import IDX_FILES
 
 DIGITS = "digits"
 FASHION_MNIST = "fashion-mnist"
+TINY_IMAGENET = "tinyimagenet"
 
 SYSTEM_FOLDERS = (Path("/usr/share/datasets"), Path("/usr/local/share/datasets"))
 FASHION_MNIST_MIRRORS = (
@@ -31,6 +32,8 @@ FASHION_MNIST_MD5 = (
     "bef4ecab320f06d8554ea6380940ec79",
     "bb300cfdad3c16e7a12a480ee83cd310",
 )
+TINY_IMAGENET_MIRRORS = ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/")
+TINY_IMAGENET_MD5 = {"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"}
 #: The idx files hold numbers only.
 CLASS_NAMES = {
     FASHION_MNIST: (
@@ -58,6 +61,7 @@ _PUBLISHED = {
         26_032,
         "ufldl-stanford/svhn/cropped_digits",
     ),
+    TINY_IMAGENET: _Published("110,000 photos from ImageNet, 200 classes, 64×64 colour.", 100_000, 10_000),
 }
 
 NAMED_DATASETS: Mapping[str, str] = MappingProxyType(
@@ -88,6 +92,8 @@ def find_published(name: str) -> tuple[Path, list[Path]]:
     remedy = f"Try again, or put its files in a folder {name} and set FEDLEY_DATA to that folder's parent."
     if hub_id := _PUBLISHED[name].hub_id:
         return download_from_hub(hub_id, remedy)
+    if name == TINY_IMAGENET:
+        return download_checksummed(name, TINY_IMAGENET_MIRRORS, TINY_IMAGENET_MD5, remedy)
     checksums = {f"{file}.gz": md5 for file, md5 in zip(IDX_FILES, FASHION_MNIST_MD5, strict=True)}
     return download_checksummed(name, FASHION_MNIST_MIRRORS, checksums, remedy)
 

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
+from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
 from fedley.data import labels
@@ -18,7 +19,7 @@ from fedley.data.pictures import Picture, decode_pictures
 
 
 def read_picture_folder(
-    name: str, pictures: Sequence[Member], left_out: Sequence[str], image_size: int | None
+    name: str, pictures: Sequence[Member], left_out: Sequence[str], settings: DataSettings
 ) -> Dataset:
     pictures = without_wrappers(pictures)
     train, test, notes = _train_and_test(pictures)
@@ -35,7 +36,8 @@ def read_picture_folder(
         notes.append(f"The top folder names the class: {deep} is in class {deep.parts[0]!r}.")
 
     members = train + test
-    decoded = decode_pictures([Picture(str(member.path), member.read) for member in members], image_size)
+    files = [Picture(str(member.path), member.read) for member in members]
+    decoded = decode_pictures(files, settings.image_size, useful_side=settings.backbone_pixels)
     classes = labels.from_values(members[index].path.parts[0] for index in decoded.kept)
     division = divide(classes, is_test=np.asarray(decoded.kept >= len(train)))
     return assemble(name, decoded.inputs, division, decoded.notes + notes, {"pictures": True})

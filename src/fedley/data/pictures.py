@@ -45,9 +45,15 @@ class Decoded:
 
 
 def decode_pictures(
-    pictures: Sequence[Picture], side: int | None = None, shape: Sequence[int] | None = None
+    pictures: Sequence[Picture],
+    side: int | None = None,
+    shape: Sequence[int] | None = None,
+    useful_side: int | None = None,
 ) -> Decoded:
-    """Decode to a run's `shape`, or else to a shape that suits the pictures and the wanted `side`."""
+    """Decode to a run's `shape`, or else to a shape that suits the pictures and the wanted `side`.
+
+    Large pictures are shrunk no further than to `useful_side`, the detail that a backbone can use.
+    """
     failures: dict[int, str] = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are checked here
@@ -59,7 +65,7 @@ def decode_pictures(
                 forms.add((1 if image.mode in _GREY_MODES else 3, image.height, image.width))
                 sides.append(math.sqrt(image.height * image.width))
         _check_readable(pictures, failures)
-        shape = shape or _suitable_shape(forms, statistics.median(sides), side)
+        shape = shape or _suitable_shape(forms, statistics.median(sides), side, useful_side or 0)
         limits.check_input_bytes(
             len(pictures) * math.prod(shape), counted(len(pictures), "picture"), "Lower --image-size."
         )
@@ -140,12 +146,14 @@ def _open(picture: Picture) -> Image.Image:
     raise Refused(f"{picture.name} has more than {limits.MAX_IMAGE_PIXELS:,} pixels, the limit. Shrink it.")
 
 
-def _suitable_shape(forms: set[tuple[int, int, int]], typical_side: float, side: int | None) -> Sequence[int]:
+def _suitable_shape(
+    forms: set[tuple[int, int, int]], typical_side: float, side: int | None, useful_side: int
+) -> Sequence[int]:
     channels = max(form[0] for form in forms)
     sizes = {form[1:] for form in forms}
-    if side is None and len(sizes) == 1 and max(size := sizes.pop()) <= _KEPT_SIDE:
+    if side is None and len(sizes) == 1 and max(size := sizes.pop()) <= max(_KEPT_SIDE, useful_side):
         return (channels, *size)
-    side = side or min(_RESIZED_SIDE, round(typical_side))
+    side = side or min(max(_RESIZED_SIDE, useful_side), round(typical_side))
     return (channels, side, side)
 
 

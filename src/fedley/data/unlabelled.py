@@ -15,6 +15,7 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.files import check_format
 from fedley.data.arrays import as_inputs, as_pictures, holds_pictures, read_npy, read_npz
 from fedley.data.assembly import ENCODING_FORMAT, describe_shape
+from fedley.data.backbones.dataset import features_for_run
 from fedley.data.dataset import Unlabelled, row_numbers
 from fedley.data.load import load_dataset
 from fedley.data.members import left_out_notes, opened
@@ -35,11 +36,21 @@ def read_unlabelled(source: str | Path | object, encoding: dict[str, Any]) -> Un
     elif not isinstance(source, str):
         found = _from_memory(source, encoding)
     elif source in NAMED_DATASETS:
-        found = _from_array(load_dataset(DataSettings(data=source)).test.inputs, source, encoding)
-        found = replace(found, notes=(f"Using the test split of {source}.", *found.notes))
+        found = _from_test_split(source, encoding)
     else:
         found = _from_files(locate(source), encoding)
-    return replace(found, notes=(*found.notes, *_scale_notes(found.inputs, encoding)))
+    inputs = features_for_run(found.inputs, encoding) if "backbone" in encoding else found.inputs
+    return Unlabelled(inputs, found.names, (*found.notes, *_scale_notes(found.inputs, encoding)))
+
+
+def _from_test_split(name: str, encoding: dict[str, Any]) -> Unlabelled:
+    dataset = load_dataset(DataSettings(data=name))
+    rows, which = np.arange(len(dataset.test)), ""
+    if (kept := encoding.get("classes")) and set(kept) <= set(dataset.classes):
+        rows, which = rows[np.isin(dataset.classes, kept)[dataset.test.labels]], f", in the run's {len(kept):,} classes"
+    found = _from_array(dataset.test.inputs[rows], name, encoding)
+    notes = (f"Using the test split of {name}{which}.", *found.notes)
+    return Unlabelled(found.inputs, tuple(map(str, rows + 1)), notes)
 
 
 def _from_files(source: Source, encoding: dict[str, Any]) -> Unlabelled:

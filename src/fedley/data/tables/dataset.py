@@ -98,7 +98,9 @@ def _dataset(
         return divide(classes, sites, rows >= len(tables[0]))
 
     if pictures := find_picture_column(table, columns):
-        decoded = decode_pictures(pictures_in(table, pictures, rows.tolist()), settings.image_size)
+        decoded = decode_pictures(
+            pictures_in(table, pictures, rows.tolist()), settings.image_size, useful_side=settings.backbone_pixels
+        )
         if others := [column for column in columns if column != pictures]:
             notes.append(f"Only the pictures are inputs; left out: {some_of(others)}.")
         encoding = {"pictures": True, "picture_column": pictures}

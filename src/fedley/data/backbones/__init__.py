@@ -1,0 +1,1 @@
+"""Frozen pretrained features in place of pictures."""

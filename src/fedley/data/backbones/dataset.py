@@ -1,0 +1,48 @@
+"""From a data set of pictures to one of features, and the same step for new data."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused
+from fedley.data.assembly import describe_shape, reassemble
+from fedley.data.backbones.extraction import Extraction
+from fedley.data.backbones.weights import find_weights
+from fedley.data.dataset import Dataset
+
+
+def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
+    shape = dataset.input_shape
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise Refused(
+            f"--backbone is for pictures of 1 or 3 channels, and {dataset.name} has {describe_shape(shape)}. "
+            "Leave it out."
+        )
+    weights = find_weights(backbone)
+    splits = (dataset.train, dataset.test)
+    extraction = Extraction(weights, pixels, _black_and_white(dataset.encoding))
+    features = extraction.of_classes([(split.inputs, split.labels) for split in splits])
+    train, test = (replace(split, inputs=inputs) for split, inputs in zip(splits, features, strict=True))
+
+    name = Path(weights.name).name if Path(weights.name).is_absolute() else weights.name
+    sentence = (
+        f"Inputs are {train.inputs.shape[1]:,} frozen features from the pretrained backbone {name} (revision "
+        f"{weights.revision}), which saw each picture at {pixels}×{pixels} pixels."
+    )
+    recorded = {"name": weights.name, "revision": weights.revision, "pixels": pixels}
+    encoding = dataset.encoding | {"backbone": recorded}
+    return reassemble(dataset, train, test, encoding=encoding, notes=(*dataset.notes, sentence), pretrained=sentence)
+
+
+def features_for_run(pictures: NDArray[Any], encoding: dict[str, Any]) -> NDArray[np.float32]:
+    recorded = encoding["backbone"]
+    weights = find_weights(recorded["name"], recorded["revision"])
+    return Extraction(weights, recorded["pixels"], _black_and_white(encoding)).of(pictures)
+
+
+def _black_and_white(encoding: dict[str, Any]) -> list[float]:
+    """Arrays may be on any scale: the digits run to 16."""
+    return [0, 255] if encoding.get("pictures") else list(encoding["range"])

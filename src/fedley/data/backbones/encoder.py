@@ -1,0 +1,148 @@
+"""A transformers vision model as a function from pictures to features."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedley.core.errors import Refused
+from fedley.core.machine import permitted_cores
+from fedley.data.backbones.weights import PREPROCESSOR, Weights, require_transformers
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_PIXELS_AT_ONCE = 16 * 112**2
+
+
+class Encoder:
+    """`value_range` holds the raw values of black and of white."""
+
+    def __init__(self, weights: Weights, pixels: int, value_range: Sequence[float]) -> None:
+        require_transformers()
+        self._pixels, (self._black, self._white) = pixels, value_range
+        try:
+            self._model, self._has_pooler = _load(weights)
+            self._mean, self._std = _normalisation(weights)
+        except Exception as error:  # transformers raises errors of many kinds
+            raise Refused(
+                f"Cannot load the backbone {weights.name} ({_first_line(error)}). Give a vision model that is "
+                "part of transformers, such as facebook/dinov2-small: a repository's own code is never run."
+            ) from None
+        resizable = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+        self._check(weights.name)
+
+    def __call__(self, pictures: NDArray[Any]) -> NDArray[np.float32]:
+        size = max(1, _PIXELS_AT_ONCE // self._pixels**2)
+        with torch.inference_mode():
+            batches = [self._encode(pictures[start : start + size]) for start in range(0, len(pictures), size)]
+            return torch.cat(batches).numpy()
+
+    def _encode(self, pictures: NDArray[Any]) -> Tensor:
+        values = (torch.tensor(pictures, dtype=torch.float32) - self._black) / (self._white - self._black or 1)
+        values = functional.interpolate(values, (self._pixels,) * 2, mode="bicubic", antialias=True).clamp_(0, 1)
+        # Grey pictures gain their three channels here.
+        outputs = self._model(pixel_values=(values - self._mean) / self._std, **self._options)
+        features: Tensor | None = outputs.get("pooler_output") if self._has_pooler else None
+        if features is None:
+            hidden = outputs.last_hidden_state
+            features = hidden[:, 0] if hidden.dim() == 3 else hidden.mean((2, 3))
+        return features.flatten(1).clone()
+
+    def _check(self, name: str) -> None:
+        ramp = np.linspace(self._black, self._white, 64).reshape(1, 1, 8, 8)
+        try:
+            first, second = self(ramp), self(ramp)
+        except Exception as error:
+            raise Refused(
+                f"The backbone {name} gives no features for pictures of {self._pixels} pixels a side "
+                f"({_first_line(error)}). Change --backbone-pixels, or choose another."
+            ) from None
+        if not np.allclose(first, second, rtol=1e-3, atol=1e-4):
+            raise Refused(f"The backbone {name} gives random or non-finite features. Choose another.")
+
+
+@contextmanager
+def on_every_core() -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map`. Each call runs on one thread, so the number of cores has no bearing on the bits."""
+    threads = torch.get_num_threads()
+    executor = ThreadPoolExecutor(permitted_cores(), initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield executor.map
+    finally:
+        executor.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+class _PointwiseLinear(nn.Linear):
+    """The same product as a 1×1 convolution, which oneDNN computes up to twice as fast as MKL does on AMD."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        column = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        product = functional.conv2d(column, self.weight[:, :, None, None], self.bias)
+        return product.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
+
+
+def _load(weights: Weights) -> tuple[nn.Module, bool]:
+    """The model, and whether its pooling was trained."""
+    from transformers import AutoModel
+
+    with _quiet_transformers(), torch.random.fork_rng(devices=[]):
+        model, report = AutoModel.from_pretrained(
+            weights.folder,
+            use_safetensors=True,
+            trust_remote_code=False,
+            local_files_only=True,
+            output_loading_info=True,
+        )
+    # What a checkpoint lacks would be left random. A classifier's lacks the pooler, which can be done without.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
+        raise ValueError(f"its weights lack {missing[0]}")
+    model = getattr(model, "vision_model", model)
+    if "pixel_values" not in inspect.signature(model.forward).parameters:
+        raise ValueError("it takes no pictures")
+    if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+        for layer in model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = _PointwiseLinear
+    return model.float().eval(), not report["missing_keys"]
+
+
+def _normalisation(weights: Weights) -> tuple[Tensor, Tensor]:
+    # transformers' own image processors need torchvision, and would crop.
+    file = weights.folder / PREPROCESSOR
+    stated = json.loads(file.read_bytes()) if file.is_file() else {}
+    mean, std = stated.get("image_mean", _IMAGENET_MEAN), stated.get("image_std", _IMAGENET_STD)
+    if not stated.get("do_normalize", True):
+        mean, std = 0, 1
+
+    def by_channel(values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32).expand(3)[:, None, None]
+
+    return by_channel(mean), by_channel(std)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__

@@ -1,0 +1,118 @@
+"""Extracting features a chunk at a time.
+
+A saved chunk is named after its pictures and the backbone, and appears by one rename. So an interrupted
+extraction resumes, processes need no lock, and data sets that share a class share its features.
+"""
+
+import hashlib
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused
+from fedley.core.files import compact_json, replacing
+from fedley.core.places import cache_folder
+from fedley.data.backbones.weights import Weights
+
+#: Raise this whenever the same pictures and weights would give other features.
+FEATURES_FORMAT = 1
+CHUNK = 64
+
+Features = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    weights: Weights
+    pixels: int
+    #: The raw values of black and of white.
+    value_range: Sequence[float]
+
+    def of_classes(self, splits: Sequence[tuple[NDArray[Any], NDArray[np.int64]]]) -> list[Features]:
+        """The features of each (pictures, labels). Chunks never span classes, and are saved."""
+        chunks = [_Chunk(pictures, rows) for pictures, labels in splits for rows in _by_class(labels)]
+        for chunk in chunks:
+            chunk.file = self._file(chunk.pictures[chunk.rows])
+            chunk.features = _read(chunk.file)
+        self._complete(chunks)
+        return [_joined([chunk for chunk in chunks if chunk.pictures is pictures]) for pictures, _ in splits]
+
+    def of(self, pictures: NDArray[Any]) -> Features:
+        chunks = [_Chunk(pictures, rows) for rows in _by_class(np.zeros(len(pictures), np.int64))]
+        self._complete(chunks)
+        return _joined(chunks)
+
+    def _file(self, pictures: NDArray[Any]) -> Path:
+        form = [FEATURES_FORMAT, [*map(float, self.value_range)], pictures.dtype.name, pictures.shape]
+        digest = hashlib.sha256(compact_json(form).encode())
+        digest.update(pictures.data)
+        return cache_folder() / "features" / f"{self.weights.revision}-{self.pixels}" / f"{digest.hexdigest()[:32]}.npz"
+
+    def _complete(self, chunks: Sequence["_Chunk"]) -> None:
+        if not (pending := [chunk for chunk in chunks if chunk.features is None]):
+            return
+        from fedley.data.backbones.encoder import Encoder, on_every_core
+
+        encode = Encoder(self.weights, self.pixels, self.value_range)
+
+        def fill(chunk: _Chunk) -> int:
+            # Another process may have come to it first.
+            if chunk.file is None or (features := _read(chunk.file)) is None:
+                features = encode(chunk.pictures[chunk.rows])
+                if not np.isfinite(features).all():
+                    raise Refused(f"The backbone {self.weights.name} gives non-finite features. Choose another.")
+                if chunk.file:
+                    _write(chunk.file, features)
+            chunk.features = features
+            return len(features)
+
+        total, left = (sum(len(chunk.rows) for chunk in group) for group in (chunks, pending))
+        with _progress(total - left, total) as bar, on_every_core() as in_parallel:
+            for count in in_parallel(fill, pending):
+                bar.update(count)
+
+
+@dataclass
+class _Chunk:
+    pictures: NDArray[Any]
+    rows: NDArray[np.intp]
+    file: Path | None = None
+    features: Features | None = None
+
+
+def _by_class(labels: NDArray[np.int64]) -> list[NDArray[np.intp]]:
+    classes = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels)))
+    return [rows[start : start + CHUNK] for rows in classes for start in range(0, len(rows), CHUNK)]
+
+
+def _joined(chunks: Sequence[_Chunk]) -> Features:
+    features = np.concatenate([chunk.features for chunk in chunks if chunk.features is not None])
+    return features[np.argsort(np.concatenate([chunk.rows for chunk in chunks]))]
+
+
+def _read(file: Path) -> Features | None:
+    # The archive's checksum finds any damage, and each of the many errors has the same cure.
+    with suppress(Exception), file.open("rb") as content, np.load(content, allow_pickle=False) as archive:
+        return np.asarray(archive["features"], np.float32)
+    return None
+
+
+def _write(file: Path, features: Features) -> None:
+    # The data set's own cache entry will say so if the cache cannot be written.
+    with suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as scratch, scratch.open("wb") as content:
+            np.savez(content, features=features)
+
+
+def _progress(done: int, total: int) -> Any:
+    from tqdm import tqdm
+
+    seconds = 0.5 if sys.stderr.isatty() else 15
+    return tqdm(desc="Features", unit=" pictures", initial=done, total=total, delay=1, mininterval=seconds, smoothing=0)

@@ -1,0 +1,43 @@
+"""A fixed choice of some of a data set's classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedley.core.errors import Refused
+from fedley.core.randomness import keyed_seed
+from fedley.data.assembly import assemble, reader_notes
+from fedley.data.dataset import Dataset
+from fedley.data.division import divide
+from fedley.data.labels import Coded, from_indices
+
+
+def choose_classes(names: Sequence[str], count: int) -> list[str]:
+    """The names with the lowest hashes, so a smaller choice lies within a larger. Published streams rest on it."""
+    return sorted(names, key=lambda name: keyed_seed("class subset", name))[:count]
+
+
+def with_fewer_classes(dataset: Dataset, count: int) -> Dataset:
+    """Each sample that is kept stays in its split, in its order."""
+    total = len(dataset.classes)
+    if count > total:
+        raise Refused(f"classes = {count}, but {dataset.name} has only {total}. Lower it, or leave it out.")
+    if count == total:
+        return dataset
+    chosen = set(choose_classes(dataset.classes, count))
+    wanted = np.array([name in chosen for name in dataset.classes])
+    train, test = (split.take(wanted[split.labels]) for split in (dataset.train, dataset.test))
+    if not len(test):
+        raise Refused(f"None of the {count} classes chosen has a test sample. Raise classes, or add some.")
+
+    labels = from_indices(np.concatenate([train.labels, test.labels]), dataset.classes)
+    sites: Coded | None = None
+    if dataset.sites and train.sites is not None and test.sites is not None:
+        sites = from_indices(np.concatenate([train.sites, test.sites]), dataset.sites)
+    division = divide(labels, sites, np.arange(len(labels.codes)) >= len(train))
+    division = replace(division, held_out=dataset.held_out)
+    notes = [f"Kept {count:,} of {total:,} classes.", *reader_notes(dataset)]
+    encoding = dataset.encoding | {"classes": list(labels.names)}
+    subset = assemble(dataset.name, np.concatenate([train.inputs, test.inputs]), division, notes, encoding)
+    return replace(subset, notes=tuple(dict.fromkeys(subset.notes)))
