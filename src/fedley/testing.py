@@ -7,14 +7,19 @@ def test_my_part():
 import atexit
 import contextlib
 import copy
+import itertools
 import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fedley.core.errors import Refused
+from fedley.data import Dataset
 from fedley.engine.pool import Pool
+from fedley.engine.worker import Worker, WorkerDied
 from fedley.records.run import MODEL, Run
 from fedley.studies.display import Display
+from fedley.studies.population import populate
 from fedley.studies.request import gather, read_request
 from fedley.studies.single import OnRound, carry_out
 
@@ -44,19 +49,28 @@ def check_contract(method: object, **settings: Any) -> None:
     """Raise `AssertionError` unless the method gives the same bits however it is run. It takes a few seconds.
 
     On a stream with empty clients, dropout and ρ = 1, two workers must equal one, and a run that is stopped
-    and resumed after every round must equal an unbroken one. `method` and `settings` are as for `fedley.run`.
+    after every round and resumed in another process must equal an unbroken one. `method` and `settings` are as
+    for `fedley.run`.
     """
     values = _AWKWARD | settings | {"method": method}
+    if values["tasks"] == 1:
+        values["rho"] = 0
+    dataset = populate(read_request(gather(None, values))).dataset
     with tempfile.TemporaryDirectory(prefix="fedley-contract-") as scratch:
-        unbroken = _run(values, Path(scratch, "one"))
-        _require_same(unbroken, _with_two_workers(values, Path(scratch, "two")), "Two workers and one")
-        _require_same(unbroken, _with_stops(values, Path(scratch, "resumed")), "A resumed run and an unbroken one")
+        unbroken = _run(values, dataset, Path(scratch, "one"))
+        _require_same(unbroken, _with_two_workers(values, dataset, Path(scratch, "two")), "Two workers and one")
+        _require_same(
+            unbroken, _with_stops(values, dataset, Path(scratch, "resumed")), "A resumed run and an unbroken one"
+        )
 
 
-def _run(values: dict[str, Any], out: Path, on_round: OnRound | None = None, pool: Pool | None = None) -> Run:
+def _run(
+    values: dict[str, Any], dataset: Dataset, out: Path, on_round: OnRound | None = None, pool: Pool | None = None
+) -> Run:
     # A resumed run gets a fresh part, as it would in a new process.
     fresh = values | {"method": copy.deepcopy(values["method"]), "workers": 1}
-    return carry_out(read_request(gather(None, fresh)), out, Display(quiet=True), on_round, pool)
+    request = read_request(gather(None, fresh))
+    return carry_out(request, out, Display(quiet=True), on_round, pool, populate(request, dataset))
 
 
 @cache
@@ -67,10 +81,10 @@ def _two_workers() -> Pool:
     return pool
 
 
-def _with_two_workers(values: dict[str, Any], out: Path) -> Run:
+def _with_two_workers(values: dict[str, Any], dataset: Dataset, out: Path) -> Run:
     pool = _two_workers()
     try:
-        run = _run(values, out, pool=pool)
+        run = _run(values, dataset, out, pool=pool)
         if pool.size < 2:
             raise AssertionError("The method or the model cannot be sent to a worker. The warning above says why.")
     except BaseException:
@@ -84,18 +98,43 @@ class _Stop(BaseException):
     pass
 
 
-def _with_stops(values: dict[str, Any], out: Path) -> Run:
-    stopped_after = 0
+@cache
+def _other_process() -> Worker:
+    worker = Worker()
+    atexit.register(worker.close)
+    return worker
 
-    def stop_once(record: dict[str, Any]) -> None:
-        nonlocal stopped_after
-        if record["round"] > stopped_after:
-            stopped_after = record["round"]
+
+def _with_stops(values: dict[str, Any], dataset: Dataset, out: Path) -> Run:
+    """Two processes take turns, so that nothing but the checkpoint can carry a round over to the next."""
+    arguments = values | {"checkpoint_every": 1}, dataset, out
+    for round in itertools.count(1):
+        try:
+            ended = _other_process().call(_up_to, round, *arguments) if round % 2 else _up_to(round, *arguments)
+        except Refused as error:
+            raise AssertionError(
+                f"The run cannot be resumed in another process ({error}) {_WHERE_STATE_GOES}"
+            ) from None
+        except (WorkerDied, KeyboardInterrupt):
+            _other_process().close()
+            _other_process.cache_clear()
+            raise
+        if ended:
+            break
+    return Run(out)
+
+
+def _up_to(round: int, values: dict[str, Any], dataset: Dataset, out: Path) -> bool:
+    """Whether the run has ended."""
+
+    def stop(record: dict[str, Any]) -> None:
+        if record["round"] >= round:
             raise _Stop
 
-    while True:
-        with contextlib.suppress(_Stop):
-            return _run(values | {"checkpoint_every": 1}, out, stop_once)
+    with contextlib.suppress(_Stop):
+        _run(values, dataset, out, stop)
+        return True
+    return False
 
 
 def _require_same(expected: Run, found: Run, pair: str) -> None:

@@ -24,6 +24,9 @@ def predict(
     model: Annotated[
         str | None, typer.Option(help="module:function, if the run's own model cannot be found by its name.")
     ] = None,
+    predictor: Annotated[
+        str | None, typer.Option(help="module:Class, if the run's own predicting part cannot be found by its name.")
+    ] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
 ) -> None:
     """Apply a finished run to new data."""
@@ -37,10 +40,12 @@ def predict(
         raise Refused(f"{run} is a study. Pick one of its runs: {some_of(folders, 3) or 'none has finished'}.")
     if out is not None and out.exists() and Path(data).exists() and out.samefile(data):
         raise Refused(f"--out would overwrite the data, {data}. Choose another file.")
+    if out is not None and out.suffix.lower() != ".csv" and not out.is_dir():
+        raise Refused(f"Predictions are written as CSV. Give --out a name like {out.stem}.csv.")
 
     from fedley.studies.trained import load
 
-    trained = load(run, model=model)
+    trained = load(run, model=model, predictor=predictor)
     found = trained.predict(data, client)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")

@@ -1,7 +1,9 @@
 """Config files and overrides, as one flat mapping whose keys look like `lr` or `fedeas.beta`."""
 
 import codecs
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,18 +13,19 @@ from fedley.core.files import check_format
 
 CONFIG_FORMAT = 1
 LARGEST_CONFIG = 1_000_000
-PATH_KEYS = ("data", "stream")
+PATH_KEYS = ("data", "stream", "backbone")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:
     """Read a TOML file. A relative path in it is looked for beside the file first."""
     path = Path(path)
+    text = _read_text(path)
     try:
-        values = tomllib.loads(_read_text(path))
+        values = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Refused(
-            f"{path} is not valid TOML: {error}. Write each setting once, as key = value, with text in straight "
-            'quotes, a point in decimals and / in paths: data = "C:/data/a.csv".'
+            f"{path} is not valid TOML: {error}.{_fault_in(text, error)} Write each setting once, as key = value, "
+            'with text in straight quotes, a point in decimals and / in paths: data = "C:/data/a.csv".'
         ) from None
     check_format(values.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, path)
     if not values:
@@ -37,6 +40,16 @@ def read_config(path: str | Path) -> dict[str, Any]:
 def looks_like_path(text: str) -> bool:
     """Whether `text` cannot be a plain name, such as that of a data set."""
     return any(mark in text for mark in "./\\") and not text.startswith("hf:")
+
+
+def _fault_in(text: str, error: Exception) -> str:
+    """The line at fault, with any character that looks like a space, or like nothing, named."""
+    if not (found := re.search(r"at line (\d+)", str(error))):
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    unseen = next((mark for mark in line if not mark.isascii() and not mark.isprintable()), None)
+    cause = f", which holds a {unicodedata.name(unseen, 'control character').lower()}" if unseen else ""
+    return f" The line is {line[:80]!r}{cause}."
 
 
 def _read_text(path: Path) -> str:

@@ -1,6 +1,7 @@
 """Finding users' own code: by `module:name`, or as a plugin's entry point."""
 
 import importlib
+import inspect
 import sys
 from functools import cache, reduce
 from importlib.metadata import entry_points
@@ -14,10 +15,12 @@ from fedley.core.errors import Refused, unknown_name
 def import_object(reference: str) -> Any:
     """Load `module:name` or `path/to/file.py:name`. Modules in the current folder are found too."""
     location, _, name = reference.rpartition(":")
+    if not (location and name):
+        raise Refused(f"{reference!r} lacks a module or a name. Write module:name, or file.py:name.")
     if "<" in name or (location == "__main__" and not hasattr(sys.modules[location], name)):
         raise Refused(
-            f"{reference!r} was defined in a script or notebook, so it cannot be loaded by name. Pass the "
-            "object itself in Python, or move it to the top level of a module and give module:name."
+            f"{reference!r} was made in a script, a notebook or a function, so it cannot be loaded by name. Pass "
+            "the object itself in Python, or move it to the top level of a module and give module:name."
         )
     try:
         module = _import(location)
@@ -52,6 +55,12 @@ def reference_to(thing: Any) -> str:
     """The `module:name` of a class or function."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def function_reference(function: Any) -> str:
+    """As `reference_to`, marked as not to be loaded if it is a partial, a bound method or a callable object."""
+    is_plain = inspect.isfunction(function) or inspect.isclass(function)
+    return reference_to(function) + ("" if is_plain else ".<object>")
 
 
 @cache

@@ -1,46 +1,131 @@
-"""A digest of the user's own code, so that results from before an edit never pass for those after it."""
+"""A digest of the user's own code, so that results from before an edit never pass for those after it.
 
-import ast
+It reads compiled code, not source: that is what really runs, it ignores comments, and a notebook or a worker
+has nothing else.
+"""
+
+import contextlib
+import dis
 import hashlib
-import inspect
 import re
-import textwrap
-from types import CodeType
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
 
 from torch import nn
 
 from fedley.parts.method import Method
 
 _LIBRARIES = ("abc", "builtins", "fedley", "pydantic", "torch", "typing")
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_CONSTANTS = (bool, bytes, complex, float, int, str, type(None))
 
 
-def code_digest(method: Method, own_module: nn.Module | None) -> str | None:
-    """Covers the classes of parts and layers, and the model's structure, but no function that they call."""
-    layers = [] if own_module is None else list(own_module.modules())
-    classes = {
-        kind: None
-        for thing in (*method.parts, *layers)
-        for kind in type(thing).__mro__
-        if kind.__module__.partition(".")[0] not in _LIBRARIES
-    }
-    texts = [_definition(kind) for kind in classes]
-    if own_module is not None:
-        shapes = [(name, tuple(tensor.shape)) for name, tensor in own_module.state_dict().items()]
-        texts += [re.sub(r"0x[0-9a-fA-F]+", "", repr(own_module)), repr(shapes)]
+def code_digest(method: Method, own_module: nn.Module | None, model_function: object = None) -> str | None:
+    """Covers parts, layers, the functions and constants that they name, and the model's structure. Not the seed."""
+    reader = _Reader()
+    reader.describe(model_function)
+    for thing in (*method.parts, *(own_module.modules() if own_module is not None else ())):
+        reader.describe(type(thing))
+    structure = [] if own_module is None else list(_describe_model(own_module, reader))
+    texts = reader.texts + structure
     return hashlib.sha256("\n".join(texts).encode()).hexdigest() if texts else None
 
 
-def _definition(kind: type) -> str:
-    """Its source without comments or layout or, in a notebook, which keeps none, its compiled methods."""
-    try:
-        return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(kind))))
-    except (OSError, SyntaxError, TypeError):
-        functions = (getattr(value, "__func__", value) for _, value in sorted(vars(kind).items()))
-        return repr([_compiled(function.__code__) for function in functions if inspect.isfunction(function)])
+def _describe_model(module: nn.Module, reader: "_Reader") -> Iterator[str]:
+    yield re.sub(r"0x[0-9a-fA-F]+", "", repr(module))
+    for layer in module.modules():
+        if not _is_library(type(layer)):
+            settings = {name: value for name, value in vars(layer).items() if name not in ("training", "_version")}
+            yield repr([(name, reader.describe(value)) for name, value in sorted(settings.items())])
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        yield f"{name} {tuple(tensor.shape)} {tensor.requires_grad}"
 
 
-def _compiled(value: object) -> object:
-    if isinstance(value, CodeType):
-        return value.co_name, value.co_code, value.co_names, [_compiled(each) for each in value.co_consts]
-    # The order of a set changes from one process to the next.
-    return sorted(map(repr, value)) if isinstance(value, frozenset) else value
+class _Reader:
+    def __init__(self) -> None:
+        #: One for each class and function of the user's, in the order met.
+        self.texts: list[str] = []
+        self._seen: set[object] = set()
+
+    def describe(self, value: object) -> object:
+        """A constant as it is, and code by its name. Anything that can change as a run goes on is passed over."""
+        if isinstance(value, _CONSTANTS):
+            return value
+        if isinstance(value, tuple):
+            return [self.describe(each) for each in value]
+        # The order of a set changes from one process to the next.
+        if isinstance(value, frozenset):
+            return sorted(repr(self.describe(each)) for each in value)
+        if isinstance(value, staticmethod | classmethod | property):
+            return self.describe(value.fget if isinstance(value, property) else value.__func__)
+        if isinstance(value, type | FunctionType) and value not in self._seen and not _is_library(value):
+            self._seen.add(value)
+            self.texts.append(repr(self._class(value) if isinstance(value, type) else self._function(value)))
+        return getattr(value, "__name__", None) if callable(value) else None
+
+    def _class(self, kind: type) -> object:
+        members = [
+            (name, self.describe(value))
+            for name, value in sorted(vars(kind).items())
+            if isinstance(value, FunctionType) or not name.startswith("__")
+        ]
+        return [self.describe(base) for base in kind.__bases__], members
+
+    def _function(self, function: FunctionType) -> object:
+        code = function.__code__
+        given = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # a variable that has no value yet
+                given.append(cell.cell_contents)
+        instructions = list(_instructions(code))
+        # An installed package's own variables may well change while it runs.
+        if not code.co_filename.startswith(_INSTALLED):
+            given += _named_by(instructions, function.__globals__)
+        steps = [(each.opname, self._argument(each)) for each in instructions]
+        return steps, [None if _is_installed(each) else self.describe(each) for each in given]
+
+    def _argument(self, instruction: dis.Instruction) -> object:
+        # A constant's number would move with the docstring.
+        is_lookup = instruction.opcode in (*dis.hasconst, *dis.hasname)
+        return self.describe(instruction.argval) if is_lookup else instruction.arg
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opcode in dis.hasconst and instruction.arg is not None:
+            instruction = instruction._replace(argval=code.co_consts[instruction.arg])  # dis hides keywords' names
+        if instruction.opname != "NOP":
+            yield instruction
+        if isinstance(instruction.argval, CodeType):
+            yield from _instructions(instruction.argval)
+
+
+def _named_by(instructions: list[dis.Instruction], namespace: dict[str, object]) -> Iterator[object]:
+    """The globals that the code reads, and what it reads from modules of the user's own."""
+    value = None
+    for instruction in instructions:
+        if instruction.opname == "LOAD_GLOBAL":
+            yield (value := namespace.get(instruction.argval))
+        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and _is_own_module(value):
+            yield (value := vars(value).get(instruction.argval))
+        else:
+            value = None
+
+
+def _is_own_module(value: object) -> bool:
+    file = vars(value).get("__file__") if isinstance(value, ModuleType) else None
+    return bool(file) and not str(file).startswith(_INSTALLED)
+
+
+def _is_installed(value: object) -> bool:
+    """Whether it is a class or function that the user's code only calls, such as one of NumPy's."""
+    if not isinstance(value, type | FunctionType) or value.__module__ == "__main__":
+        return False
+    return str(getattr(sys.modules.get(value.__module__), "__file__", "")).startswith(_INSTALLED)
+
+
+def _is_library(code: type | FunctionType) -> bool:
+    return str(code.__module__).partition(".")[0] in _LIBRARIES

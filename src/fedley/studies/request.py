@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedley.core.config import flatten, looks_like_path, merge, read_config
+from fedley.core.config import PATH_KEYS, flatten, looks_like_path, merge, read_config
 from fedley.core.errors import Refused, unknown_name
-from fedley.core.imports import plugins, reference_to
+from fedley.core.imports import function_reference, plugins
 from fedley.core.settings import Settings
 from fedley.core.validation import validated
 from fedley.methods import name_or_reference, registered
@@ -46,9 +46,11 @@ def read_request(values: Mapping[str, Any]) -> Request:
         table, _, name = key.partition(".")
         tables.setdefault(table, {})[name] = values[key]
 
-    for key in ("data", "stream"):
+    for key in PATH_KEYS:
         if isinstance(plain.get(key), os.PathLike):
             plain[key] = str(Path(plain[key]).absolute())
+    if isinstance(backbone := plain.get("backbone"), str) and backbone and Path(backbone).expanduser().is_dir():
+        plain["backbone"] = str(Path(backbone).expanduser().absolute())
     data = None if isinstance(plain.get("data", ""), str) else plain["data"]
     if data is None and plain.get("data") == IN_MEMORY:
         raise Refused("This run's data was passed in Python. Pass it again as data=, or name a file with --data.")
@@ -57,12 +59,17 @@ def read_request(values: Mapping[str, Any]) -> Request:
     generator, model = (plain.get(key, _default(key)) for key in ("generator", "model"))
     if not (isinstance(model, str) or callable(model)):
         raise Refused(f"model = {model!r} is not valid: it should be a name, or a function (input_shape, outputs).")
+    if hasattr(model, "state_dict") and not isinstance(model, type):
+        raise Refused(
+            "model is a module, but each seed needs a fresh one. Give a function that builds it, such as "
+            "lambda input_shape, outputs: Net()."
+        )
     if isinstance(model, str) and ":" not in model and model not in MODELS and model not in plugins("models"):
         raise unknown_name("model", model, [*MODELS, *plugins("models")])
     plain |= {
         "method": "+".join(_part_reference(part, "method") for part in parts),
         "generator": _part_reference(generator, "generator"),
-        "model": model if isinstance(model, str) else reference_to(model),
+        "model": model if isinstance(model, str) else function_reference(model),
     }
     if data is not None:
         plain["data"] = IN_MEMORY

@@ -1,5 +1,7 @@
 """Applying a finished run to new data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +17,14 @@ from fedley.models import ModelFunction, find_model
 from fedley.parts.part import Part
 from fedley.parts.state import CPU, Values
 from fedley.records.run import MODEL, Run
-from fedley.studies.model_file import SavedModel, load_model
+from fedley.studies.model_file import SavedModel, load_model, trial_logits
 from fedley.studies.recipe import build_part
 from fedley.training.blueprint import draw_up
 from fedley.training.network import Network
 from fedley.training.samples import Source, Standardiser
+
+#: Far more than devices differ by in float32, as a share of the largest logit.
+_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,20 @@ class TrainedModel:
         self.classes: tuple[str, ...] = tuple(saved.header["classes"])
         shape = tuple(saved.header["input_shape"])
         self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
-        self._network = Network(draw_up(model, shape, len(self.classes), 0, saved.header["task_of_class"]), CPU)
+        # The run's seed brings back any random tensor that the state_dict leaves out.
+        blueprint = draw_up(model, shape, len(self.classes), saved.header["seed"], saved.header["task_of_class"])
+        self._network = Network(blueprint, CPU)
         try:
             self.module.load_state_dict(saved.state_dict)
         except RuntimeError as error:
             raise Refused(f"This is not the model that the run trained. Give that one. ({error})") from None
+        if (before := saved.trial_logits) is not None:
+            now = trial_logits(self._network, shape)
+            if now is None or (now - before).abs().max() > _ROUNDING * before.abs().max():
+                raise Refused(
+                    "The model's code has changed since the run: with the same weights, it gives other outputs. "
+                    "Restore the code, or train again."
+                )
 
     @property
     def module(self) -> nn.Module:
@@ -104,8 +118,25 @@ def load(
             raise Refused(f"The run in {path} diverged, so it has no model. Train again with a lower lr.")
         path /= MODEL
     saved = load_model(path)
-    model = model or saved.header["model"]
+    if not callable(model):
+        with _offering("model", given=model):
+            model = find_model(model or saved.header["model"], saved.header["norm"])
     part = None
     if recorded := saved.header["predictor"]:
-        part = build_part(predictor or recorded["part"], {recorded["name"]: recorded["settings"]})
-    return TrainedModel(saved, find_model(model, saved.header["norm"]) if isinstance(model, str) else model, part)
+        with _offering("predictor", given=predictor):
+            part = build_part(predictor or recorded["part"], {recorded["name"]: recorded["settings"]})
+        if part.name != recorded["name"]:
+            raise Refused(f"The run predicts with the part {recorded['name']}, not {part.name}. Give that one.")
+    elif predictor is not None:
+        raise Refused("No part of this run holds the role 'predictor'. Leave predictor out.")
+    return TrainedModel(saved, model, part)
+
+
+@contextmanager
+def _offering(what: str, given: object) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        if given is not None:
+            raise
+        raise Refused(f"{error} Name the run's {what} with --{what}, or as fedley.load(run, {what}=...).") from None
