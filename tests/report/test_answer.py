@@ -130,3 +130,13 @@ def test_a_rare_clear_lead_among_many_settings_may_be_chance(tmp_path):
     unclear = [({"clients": count}, {"a": BASE, "b": [0.6, 0.55, 0.8]}) for count in range(4)]
     comparison = compared(tmp_path, *unclear, ({"clients": 9}, {"a": BASE, "b": [0.7, 0.8, 0.9]}))
     assert "in 1 of 5 settings. Chance alone can do that" in answer.headline(comparison)
+
+
+def test_a_close_race_does_not_hide_a_clear_lead_on_the_baseline(tmp_path):
+    arms = {"a": [0.1, 0.2, 0.3], "b": BASE, "c": [0.52, 0.59, 0.71]}
+    comparison = compared(tmp_path, ({"rho": 0}, arms), ({"rho": 1}, {"a": BASE, "b": BASE, "c": BASE}))
+    assert answer.headline(comparison) == (
+        "c leads in 1 of 2 settings and 1 is a tie. In no setting can the seeds tell the leader from all the rest. "
+        "They tell it from a, the baseline, in 1 of 2 settings."
+    )
+    assert answer.findings(comparison)[0].endswith("cannot tell it from b. It is clearly ahead of a.")

@@ -46,6 +46,8 @@ def headline(comparison: Comparison) -> str:
 
     (best, count), *others = leads.most_common()
     clauses = [f"{best} leads in {share(count)}", *(f"{label} in {count:,}" for label, count in others)]
+    if ties := total - leads.total():
+        clauses.append(f"{ties:,} {'is a tie' if ties == 1 else 'are ties'}")
     if comparison.seed_count == 1:
         verdict = "One seed cannot tell a lead from chance."
     elif clear := sum(not setting.contenders for setting in contested):
@@ -54,6 +56,10 @@ def headline(comparison: Comparison) -> str:
             verdict += " Chance alone can do that in up to 1 setting in 20."
     else:
         verdict = "In no setting can the seeds tell the leader from all the rest."
+    baseline = comparison.index.baseline
+    beaten = sum(any(arm.label == baseline for arm in setting.outdone) for setting in contested)
+    if beaten > sum(not setting.contenders for setting in contested):
+        verdict += f" They tell it from {baseline}, the baseline, in {share(beaten)}."
     return f"{listed(clauses, 5)}. {verdict}"
 
 
@@ -148,7 +154,8 @@ def _verdict(setting: Setting, first: Arm) -> str:
     seems_ahead = any(lead and lead.interval and lead.interval[0] > 0 for lead in leads)
     if seems_ahead and len(setting.ranked) > 2:
         names += f", given that it was picked as the best of {len(setting.ranked)}"
-    return f"{seeds} cannot tell it from {names}."
+    outdone = listed([arm.label for arm in setting.outdone])
+    return f"{seeds} cannot tell it from {names}." + (f" It is clearly ahead of {outdone}." if outdone else "")
 
 
 def _losses(outcomes: Iterable[Outcome]) -> str:

@@ -123,6 +123,11 @@ class Setting:
 
         return [rival for rival in rivals if not is_behind(rival)]
 
+    @property
+    def outdone(self) -> list[Arm]:
+        """The arms that the seeds tell from the first."""
+        return [arm for arm in self.ranked[1:] if not any(arm is other for other in self.contenders)]
+
 
 class Comparison:
     def __init__(self, study: Study) -> None:

@@ -1,5 +1,6 @@
 """What the study's figures share: one style, small multiples, and PDF and PNG output."""
 
+import gc
 import io
 import math
 import re
@@ -67,7 +68,13 @@ def house_style() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # A script that the font lacks shows as boxes; the tables still spell the name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+        # Drawing makes so many objects that the collector would otherwise walk all of PyTorch's again and again.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(200_000)
+        try:
+            yield
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def arm_styles(labels: Sequence[str]) -> dict[str, dict[str, Any]]:

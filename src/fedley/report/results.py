@@ -19,6 +19,7 @@ _NOT_SCALAR = {
     "data_notes",
     "assumes",
     "protocol",
+    "task_aware",
     "versions",
 }
 
@@ -60,7 +61,8 @@ def _row(study: Study, outcome: Outcome) -> dict[str, Any]:
         for key, value in summary.items()
         if key != "format" and key not in _NOT_SCALAR and not isinstance(value, list | dict)
     }
-    row |= flattened(summary.get("protocol") or {}, "protocol.")
+    for table in ("task_aware", "protocol"):
+        row |= flattened(summary.get(table) or {}, f"{table}.")
     for tuned in study.index.tuned:
         if (tuned.arm, tuned.point) == (entry.arm, entry.point):
             row |= tuned.chosen

@@ -123,7 +123,7 @@ def worst_clients(comparison: Comparison) -> Iterator[Plot]:
     add_legend(figure, styles, lines=False)
     caption = (
         "The worst tenth of clients against the average. They do as well as the average on the grey line, "
-        "and worse below it. Large marks are means, small ones seeds."
+        f"and worse below it.{_marks(comparison)}"
     )
     yield Plot("worst-clients", figure, caption + note + arms_note)
 
@@ -153,10 +153,14 @@ def costs(comparison: Comparison) -> Iterator[Plot]:
             panel.set_xlabel(title)
     add_legend(figure, styles, lines=False)
     caption = (
-        "The final score against what it cost; up and left is better. Large marks are means, small ones "
-        "seeds. Time is wall time, so it depends on what else the machine was doing."
+        f"The final score against what it cost; up and left is better.{_marks(comparison)} "
+        "Time is wall time, so it depends on what else the machine was doing."
     )
     yield Plot("costs", figure, caption + note + arms_note)
+
+
+def _marks(comparison: Comparison) -> str:
+    return " Large marks are means, small ones seeds." if comparison.seed_count > 1 else ""
 
 
 def _drawn_settings(settings: Sequence[Setting], limit: int) -> tuple[list[Setting], str]:

@@ -28,7 +28,7 @@ from fedley.report.wording import (
 _CONTENDER = "†"
 _MOST_OVERVIEW_COLUMNS = 8
 # These change no result, or are shown elsewhere.
-_UNSHOWN_SETTINGS = {"format", "method", "seed", "workers", "engine"}
+_UNSHOWN_SETTINGS = {"format", "method", "seed", "workers", "engine", "checkpoint_every", "tensorboard"}
 
 
 def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:

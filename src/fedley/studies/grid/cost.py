@@ -6,7 +6,7 @@ from fedley.studies.grid.job import Cost
 from fedley.studies.setup import Setup
 
 # Fitted to runs of `mlp` and `cnn` on one x86 server core.
-MULTIPLICATIONS_A_SECOND = 2.5e10
+MULTIPLICATIONS_A_SECOND = 3.3e10
 SECONDS_A_STEP, SECONDS_A_VISIT, SECONDS_A_RUN = 1e-4, 4e-4, 0.1
 #: A shorter run ends before more workers have started.
 SECONDS_WORTH_WORKERS = 6

@@ -54,7 +54,7 @@ def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
             from fedley.studies.setup import set_up
 
             setup = set_up(job.request, populate(job.request, dataset))
-            # A script's or notebook's classes arrive without the source that their digest was taken from.
+            # A script's or notebook's code arrives as a copy, whose digest need not be the original's.
             digests = setup.identity.digests | {"code_digest": job.identity.digests["code_digest"]}
             # The plan has shown the warnings already.
             setup = replace(setup, identity=replace(setup.identity, digests=digests), warnings=())

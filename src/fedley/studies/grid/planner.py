@@ -15,6 +15,7 @@ from fedley.core.errors import Refused
 from fedley.core.settings import StreamSettings
 from fedley.data.dataset import Dataset
 from fedley.engine.pool import Pool
+from fedley.models import MODELS
 from fedley.records.run import REPORT
 from fedley.report.wording import setting_value, settings_text
 from fedley.streams.stream import Stream
@@ -40,7 +41,7 @@ class Planner:
     def __init__(self, store: Path, display: Display) -> None:
         self._store, self._display = store.absolute(), display
         self._folders = {path.name.rpartition("-")[2]: path for path in self._store.glob("*-*")}
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, tuple[Job, Sequence[type]]] = {}
         self._datasets: dict[tuple[str, int], Dataset] = {}
         self._streams: dict[tuple[str, int], Stream] = {}
         self._told: set[str] = set()
@@ -60,8 +61,9 @@ class Planner:
         except Refused as refusal:
             raise Refused(f"{title}: {refusal}") from refusal.__cause__
         self._tell_of(first)
+        start = _own_start(requests[0], population, first)
         return [
-            self._job(seeded, setup, f"{title}, seed {seeded.settings.seed}", shown)
+            self._job(seeded, setup, f"{title}, seed {seeded.settings.seed}", shown, start)
             for seeded, setup in zip(requests, setups, strict=True)
         ]
 
@@ -96,10 +98,9 @@ class Planner:
             settings=first.identity.settings | {"seed": seed},
             digests=first.identity.digests | {"stream_digest": stream.digest},
         )
-        settings, world = (
-            first.settings.model_copy(update={"seed": seed}),
-            replace(first.world, seed=seed, stream=stream),
-        )
+        blueprint = replace(first.world.blueprint, task_of_class=tuple(stream.task_of_class.tolist()))
+        world = replace(first.world, seed=seed, stream=stream, blueprint=blueprint)
+        settings = first.settings.model_copy(update={"seed": seed})
         setup = replace(first, settings=settings, world=world, identity=identity)
         if world.method.using("check"):
             with worker_conditions(), Pool(1) as pool:
@@ -117,24 +118,43 @@ class Planner:
                 "Raise reserve, such as to 0.1."
             )
 
-    def _job(self, request: Request, setup: Setup, title: str, shown: Mapping[str, Any]) -> Job:
+    def _job(self, request: Request, setup: Setup, title: str, shown: Mapping[str, Any], start: str | None) -> Job:
         identity, world = setup.identity, setup.world
-        if (digest := _digest(identity)) in self._jobs:
-            return self._jobs[digest]
+        digest, kinds = _digest(identity, start), [type(part) for part in world.method.parts]
+        if digest in self._jobs:
+            twin, twin_kinds = self._jobs[digest]
+            if kinds != twin_kinds:
+                raise Refused(
+                    f"The parts of {title} and of {twin.title} are different classes with one name, code and "
+                    "settings, so their runs cannot be told apart. Make what differs a field of the part."
+                )
+            return twin
         folder = self._folders.get(digest) or self._store / f"{_readable(setup, shown)}-{digest}"
         # The data set stands for the arrays that it was made from.
         request = request if request.data is None else replace(request, data=IN_MEMORY)
         job = Job(title, request, world.dataset, identity, folder, modelled_cost(setup), world.device.type != "cpu")
         if standing(folder, identity) == "ended" and (folder / REPORT).exists():
             self.ended.add(job)
-        self._jobs[digest] = job
+        self._jobs[digest] = job, kinds
         return job
 
 
-def _digest(identity: Identity) -> str:
+def _own_start(request: Request, population: Population, setup: Setup) -> str | None:
+    """A digest of the weights that a user's model has at seed 0, since two of one structure may start differently."""
+    if setup.settings.model in MODELS:
+        return None
+    if setup.settings.seed:
+        setup = set_up(request, replace(population, settings=population.settings.model_copy(update={"seed": 0})))
+    digest = hashlib.sha256()
+    for parameter in setup.world.blueprint.module.parameters():
+        digest.update(parameter.detach().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _digest(identity: Identity, start: str | None) -> str:
     """Unlike a single run's, it counts the rounds, so that a longer run never replaces a shorter one's results."""
     changed = {key: value for key, value in identity.settings.items() if value != identity.defaults.get(key)}
-    return hashlib.sha256(json.dumps([changed, identity.digests], sort_keys=True).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps([changed, identity.digests, start], sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _readable(setup: Setup, shown: Mapping[str, Any]) -> str:

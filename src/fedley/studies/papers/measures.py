@@ -13,7 +13,15 @@ from fedley.report.wording import SCORES
 
 SCORE_KEYS = tuple(score.key for score in SCORES)
 #: Keys of summary.json that a rule may use without declaring a measure.
-SUMMARY_KEYS = (*SCORE_KEYS, "synthetic_samples", "bytes_up", "bytes_down", "train_seconds")
+SUMMARY_KEYS = (
+    *SCORE_KEYS,
+    "synthetic_samples",
+    "bytes_up",
+    "bytes_down",
+    "train_seconds",
+    "memory_samples",
+    "memory_bytes",
+)
 
 _TAKES: dict[str, Callable[[list[float]], float]] = {
     "mean": fmean,

@@ -81,7 +81,7 @@ class Preset:
     def grids(self, scale: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Grid]:
         """The scale's studies. A study's settings win over general ones, and a scale's over the paper's."""
         common = {study_name(name): table for name, table in self._document.study.items()}
-        grids = {}
+        grids: dict[str, Grid] = {}
         for given, own in self.scales[scale].study.items():
             with blaming(f"{self.path}, [{scale}.study.{given}]"):
                 name = study_name(given)
@@ -122,7 +122,7 @@ def read_preset(name: str) -> Preset:
 
     with blaming(str(path)):
         document = validated(_Document, tables)
-        scales = {
+        scales: dict[str, Scale] = {
             scale: validated(Scale, table, f"{scale}.")
             for scale in SCALES
             if (table := getattr(document, scale)) is not None

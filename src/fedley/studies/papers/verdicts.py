@@ -49,11 +49,10 @@ class Bounded:
         return not (self._above_low(most) and self._below_high(least))
 
     def margin(self) -> float:
-        """How far inside the bounds the mean lies, in widths of its interval."""
+        """How far inside the bounds the mean lies."""
         if self.estimate is None:
             return 0.0
-        least, most = self.interval(RISK) or (0, 1)
-        return min(self.estimate.mean - self.low, self.high - self.estimate.mean) / (most - least or 1e-12)
+        return min(self.estimate.mean - self.low, self.high - self.estimate.mean)
 
     def decisive(self) -> "Bounded":
         return self

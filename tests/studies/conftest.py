@@ -1,0 +1,16 @@
+import pytest
+from typer.testing import CliRunner
+
+from fedley.cli import app
+from fedley.report import study_report
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than these studies do, and tests/report covers it."""
+    monkeypatch.setattr(study_report._Exports, "plots", lambda self, plots: [])
+
+
+@pytest.fixture
+def command():
+    return lambda *words: CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
