@@ -26,10 +26,16 @@ def training_flops(model: nn.Module) -> int:
 
 def matmul_rate(size: int) -> float:
     a, b, product = torch.randn(3, size, size)
-    best, deadline = float("inf"), time.perf_counter() + SECONDS_A_SIZE
-    while (start := time.perf_counter()) < deadline:
-        torch.mm(a, b, out=product)
-        best = min(best, time.perf_counter() - start)
+    # The faster of PyTorch's two libraries: on AMD processors its default, MKL, reaches half of oneDNN's rate.
+    ways = [lambda: torch.mm(a, b, out=product)]
+    if torch.backends.mkldnn.is_available():
+        ways.append(lambda: torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], ""))
+    best = float("inf")
+    for multiply in ways:
+        deadline = time.perf_counter() + SECONDS_A_SIZE
+        while (start := time.perf_counter()) < deadline:
+            multiply()
+            best = min(best, time.perf_counter() - start)
     return 2 * size**3 / best
 
 

@@ -80,7 +80,7 @@ def report(
 ) -> None:
     """Rebuild a report from a folder's files."""
     from fedley.records.run import CONFIG, ROUNDS, Run
-    from fedley.records.study import STUDY
+    from fedley.report.outcomes import is_study_folder
     from fedley.report.terminal import run_table, study_view
 
     if (folder / CONFIG).exists() and (folder / ROUNDS).exists():
@@ -88,7 +88,7 @@ def report(
 
         page = write_run_report(Run(folder))
         show(run_table(Run(folder)))
-    elif (folder / STUDY).exists():
+    elif is_study_folder(folder):
         from fedley.report.study_report import write_study_report
 
         page = write_study_report(folder)

@@ -16,7 +16,7 @@ from fedley.parts.state import Values
 from fedley.streams.stream import RESERVE, Stream, rows_by_class
 from fedley.training.blueprint import Blueprint
 from fedley.training.compiler import native_library
-from fedley.training.native import NativeTrainer, suits
+from fedley.training.native import NativeTrainer, find_layout
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples, Source, Standardiser
 from fedley.training.schedule import LocalPlan
@@ -81,10 +81,10 @@ class World:
     @cached_property
     def native(self) -> NativeTrainer | None:
         """Set if they also allow the fastest, and it could be compiled."""
-        if self.stack is None or not suits(self.network, self.stack, self.plan):
-            return None
-        library = native_library()
-        return None if library is None else NativeTrainer(library, self.network, self.stack, self.train)
+        layout = self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
+        if layout and (library := native_library()):
+            return NativeTrainer(library, self.network, layout, self.train)
+        return None
 
     @cached_property
     def spares(self) -> list[Network]:

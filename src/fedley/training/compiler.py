@@ -1,4 +1,4 @@
-"""Compiling native.c for this processor, once, with the system's C compiler if it has one."""
+"""Compiling c/train.c for this processor, once, with the system's C compiler if it has one."""
 
 import ctypes
 import hashlib
@@ -14,7 +14,7 @@ from fedley.core.files import write_file
 from fedley.core.machine import processor_features
 from fedley.core.places import cache_folder
 
-SOURCE = Path(__file__).with_name("native.c")
+SOURCE = Path(__file__).with_name("c") / "train.c"
 FLAGS = ("-O3", "-ffp-contract=fast", "-fPIC", "-shared")
 _FOR_THIS_PROCESSOR = ("-march=native",) if platform.machine() == "x86_64" else ()
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -27,7 +27,8 @@ def native_library(target: tuple[str, ...] = _FOR_THIS_PROCESSOR) -> ctypes.CDLL
     if compiler is None or os.name != "posix" or os.environ.get("FEDLEY_NATIVE") == "0":
         return None
     # One cache may serve several machines.
-    identity = [SOURCE.read_text(), compiler, FLAGS, target, platform.platform(), sorted(processor_features())]
+    sources = [path.read_text() for path in sorted(SOURCE.parent.glob("*.[ch]"))]
+    identity = [sources, compiler, FLAGS, target, platform.platform(), sorted(processor_features())]
     cached = cache_folder() / "native" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
     try:
         if _is_whole(cached):

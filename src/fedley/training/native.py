@@ -1,93 +1,142 @@
-"""The fastest path, for a stack of linear layers on the CPU: a client's whole training is one call of native.c."""
+"""The fastest path, on the CPU: a client's whole training is one call of c/train.c."""
 
 import ctypes
+import math
 from ctypes import c_double, c_float, c_int64, c_void_p
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedley.training.network import Network
 from fedley.training.samples import Source
 from fedley.training.schedule import LocalPlan, Schedule
 from fedley.training.sgd import Pull
-from fedley.training.stack import Stack
+from fedley.training.stack import Stack, is_plain
 
-#: Beyond this a batch no longer fits the cache, and PyTorch's calls no longer matter.
-LARGEST_BATCH = 128
-_ERRORS = {
-    1: lambda: MemoryError("There is no memory for a batch's activations."),
-    2: lambda: IndexError("A sample's row or label is out of range."),
-}
+#: Beyond these a batch no longer fits the cache, and PyTorch's calls no longer matter.
+LARGEST_BATCH, LARGEST_SIDE, MOST_FILTERS = 128, 128, 1024
+_NO_MEMORY, _OUT_OF_RANGE = 1, 2
+
+#: Kernel, channels, height, width and units, as in c/layer.h.
+Layout = list[tuple[int, int, int, int, int]]
 
 
 class _Model(ctypes.Structure):
     _fields_ = (
-        ("layers", c_int64),
-        ("widths", c_void_p),
-        ("parameters", c_void_p),
-        ("data", c_void_p),
-        ("data_rows", c_int64),
-        ("data_is_bytes", c_int64),
-        ("mean", c_void_p),
-        ("scale", c_void_p),
+        ("depth", c_int64),
+        *((name, c_void_p) for name in ("layers", "parameters", "data")),
+        *((name, c_int64) for name in ("data_rows", "data_is_bytes")),
+        *((name, c_void_p) for name in ("mean", "scale")),
     )
 
 
-def suits(network: Network, stack: Stack, plan: LocalPlan) -> bool:
-    on_cpu = network.device.type == "cpu"
-    return on_cpu and stack.trunk is None and not plan.bfloat16 and plan.batch_size <= LARGEST_BATCH
+class _Job(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("start", "made")),
+        ("made_rows", c_int64),
+        *((name, c_void_p) for name in ("rows", "labels", "sizes")),
+        ("steps", c_int64),
+        *((name, c_void_p) for name in ("hidden", "anchor")),
+        *((name, c_float) for name in ("lr", "keep", "pull")),
+        ("loss", c_double),
+    )
+
+
+def find_layout(network: Network, stack: Stack, input_shape: tuple[int, ...], plan: LocalPlan) -> Layout | None:
+    """None unless the compiled code computes just what the model does."""
+    if network.device.type != "cpu" or plan.bfloat16 or plan.batch_size > LARGEST_BATCH:
+        return None
+    layout: Layout = []
+    if stack.trunk is not None:
+        *blocks, last = stack.trunk
+        flattens = is_plain(last, nn.Flatten) and (last.start_dim, last.end_dim) == (1, -1)
+        if len(blocks) % 3 or not flattens or not network.blueprint.channels_last or max(input_shape) > LARGEST_SIDE:
+            return None
+        for convolution, *others in zip(blocks[::3], blocks[1::3], blocks[2::3], strict=True):
+            if not (
+                _is_simple(convolution)
+                and any(map(_halves, others))
+                and any(is_plain(each, nn.ReLU) for each in others)
+            ):
+                return None
+            assert isinstance(convolution, nn.Conv2d)
+            (channels, height, width), kernel = input_shape, convolution.kernel_size[0]
+            layout.append((kernel, channels, height, width, convolution.out_channels))
+            input_shape = convolution.out_channels, (height - kernel + 1) // 2, (width - kernel + 1) // 2
+    weights = [weight for weight, _ in stack.layers(network, network.parameters)]
+    # The count rules out a missing bias, and frozen or tied weights.
+    if stack.first != 2 * len(layout) or weights[0].shape[1] != math.prod(input_shape):
+        return None
+    return layout + [(0, weight.shape[1], 0, 0, len(weight)) for weight in weights]
+
+
+def _is_simple(layer: nn.Module) -> bool:
+    return (
+        is_plain(layer, nn.Conv2d)
+        and layer.kernel_size[0] == layer.kernel_size[1]
+        and (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
+        and layer.padding in ((0, 0), "valid")
+        and layer.out_channels <= MOST_FILTERS
+    )
+
+
+def _halves(layer: nn.Module) -> bool:
+    return (
+        is_plain(layer, nn.MaxPool2d)
+        and all(value in (2, (2, 2)) for value in (layer.kernel_size, layer.stride))
+        and (layer.padding, layer.dilation, layer.ceil_mode) == (0, 1, False)
+    )
 
 
 class NativeTrainer:
-    """Trains `network` on samples of `source`. It holds both, since the compiled code keeps their addresses."""
+    """Trains `network` on samples of `source`. It holds every array whose address the compiled code keeps."""
 
-    def __init__(self, library: ctypes.CDLL, network: Network, stack: Stack, source: Source) -> None:
-        self._network, self._source = network, source
-        weights = [weight for weight, _ in stack.layers(network, network.parameters)]
-        self._widths = np.array([weights[0].shape[1], *map(len, weights)], np.int64)
+    def __init__(self, library: ctypes.CDLL, network: Network, layout: Layout, source: Source) -> None:
+        self._library, self._network = library, network
+        self._layout = np.array(layout, np.int64)
         self._data = np.ascontiguousarray(source.raw, np.uint8 if source.dtype == torch.uint8 else np.float32)
-        standardise = source.standardise
-        self._mean, self._scale = (
-            each.expand(source.shape).contiguous() for each in (standardise.mean, standardise.scale)
-        )
-        if self._mean.numel() != self._widths[0]:
-            raise ValueError(f"The first layer takes {self._widths[0]} values, but a sample has {self._mean.numel()}.")
+        self._mean = source.standardise.mean.expand(source.shape).contiguous()
+        self._scale = source.standardise.scale.expand(source.shape).contiguous()
         self._model = _Model(
-            len(weights),
-            self._widths.ctypes.data,
-            network.parameters.data_ptr(),
-            self._data.ctypes.data,
-            len(self._data),
-            source.dtype == torch.uint8,
-            self._mean.data_ptr(),
-            self._scale.data_ptr(),
-        )
-        self._train = library.train
-        self._train.argtypes = (
-            *(c_void_p, c_void_p, c_void_p, c_int64, c_void_p, c_void_p, c_void_p, c_int64),
-            *(c_void_p, c_float, c_float, c_void_p, c_float, c_void_p),
+            depth=len(layout),
+            layers=self._layout.ctypes.data,
+            parameters=network.parameters.data_ptr(),
+            data=self._data.ctypes.data,
+            data_rows=len(self._data),
+            data_is_bytes=source.dtype == torch.uint8,
+            mean=self._mean.data_ptr(),
+            scale=self._scale.data_ptr(),
         )
 
     def train(self, start: Tensor, schedule: Schedule, plan: LocalPlan, pull: Pull) -> float:
         """As `sgd.train` with no hooks, from the parameters `start`, which spares loading them first."""
-        samples, hidden, loss = schedule.samples, self._network.hidden, c_double()
-        count = len(schedule.order)
-        numbers = np.concatenate(
-            [samples.rows[schedule.order], samples.labels[schedule.order], schedule.sizes], dtype=np.int64
-        )
-        made = None if samples.made is None else samples.made.contiguous()
-        anchor, share = pull.constant_term()
+        samples, order, hidden = schedule.samples, schedule.order, self._network.hidden
+        numbers = np.concatenate([samples.rows[order], samples.labels[order], schedule.sizes], dtype=np.int64)
         address = numbers.ctypes.data
-        status = self._train(
-            ctypes.addressof(self._model),
-            start.data_ptr(),
-            *((None, 0) if made is None else (made.data_ptr(), len(made))),
-            *(address, address + 8 * count, address + 16 * count, len(schedule.sizes)),
-            None if hidden is None else hidden.data_ptr(),
-            *(plan.lr, 1 - plan.lr * pull.strength, None if anchor is None else anchor.data_ptr(), plan.lr * share),
-            ctypes.addressof(loss),
+        made = None if samples.made is None else samples.made.contiguous()
+        anchor, factor = pull.constant_term()
+        job = _Job(
+            start=start.data_ptr(),
+            made=_address(made),
+            made_rows=0 if made is None else len(made),
+            rows=address,
+            labels=address + numbers.itemsize * len(order),
+            sizes=address + numbers.itemsize * len(order) * 2,
+            steps=len(schedule.sizes),
+            hidden=_address(hidden),
+            anchor=_address(anchor),
+            lr=plan.lr,
+            keep=1 - plan.lr * pull.strength,
+            pull=plan.lr * factor,
         )
-        if status:
-            raise _ERRORS[status]()
-        return loss.value / count
+        status = self._library.train(ctypes.byref(self._model), ctypes.byref(job))
+        if status == _NO_MEMORY:
+            raise MemoryError("There is no memory for a batch's activations.")
+        if status == _OUT_OF_RANGE:
+            raise IndexError("A sample's row or label is out of range.")
+        return float(job.loss) / len(order)
+
+
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()

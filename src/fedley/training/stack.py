@@ -1,12 +1,14 @@
 """Recognising a model that ends in linear layers with ReLU between, whose gradients need no autograd."""
 
 from dataclasses import dataclass
+from typing import TypeGuard, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from fedley.training.network import MASKED, Network
 
+Kind = TypeVar("Kind", bound=nn.Module)
 #: A linear layer's weight (outputs × inputs) and bias.
 Layer = tuple[Tensor, Tensor]
 
@@ -27,29 +29,29 @@ class Stack:
 def find_stack(network: Network) -> Stack | None:
     """Types must match exactly and carry no hooks, since a subclass or a hook may compute anything."""
     module = network.module
-    if _is_plain(module, nn.Sequential):
+    if is_plain(module, nn.Sequential):
         modules = list(module._modules.values())
-    elif _is_plain(module, nn.Linear):
+    elif is_plain(module, nn.Linear):
         modules = [module]
     else:
         return None
-    if not modules or not _is_plain(modules[-1], nn.Linear):
+    if not modules or not is_plain(modules[-1], nn.Linear):
         return None
     start = len(modules) - 1
-    while start >= 2 and _is_plain(modules[start - 1], nn.ReLU) and _is_plain(modules[start - 2], nn.Linear):
+    while start >= 2 and is_plain(modules[start - 1], nn.ReLU) and is_plain(modules[start - 2], nn.Linear):
         start -= 2
 
-    trunk = nn.Sequential(*modules[:start])  # type: ignore[arg-type]
-    own = [tensor for layer in modules[start::2] for tensor in (layer.weight, layer.bias)]  # type: ignore[union-attr]
+    trunk = nn.Sequential(*modules[:start])
+    own = [tensor for layer in modules[start::2] for tensor in (layer.weight, layer.bias)]
     in_trunk = [tensor for tensor in trunk.parameters() if tensor.requires_grad]
     # Rules out missing biases, and frozen or tied weights.
     if [id(tensor) for tensor in in_trunk + own] != [id(tensor) for tensor in network.trainable]:
         return None
-    only_flattens = all(_is_plain(layer, nn.Flatten) for layer in trunk)
+    only_flattens = all(is_plain(layer, nn.Flatten) for layer in trunk)
     return Stack(None if only_flattens else trunk, len(in_trunk))
 
 
-def _is_plain(module: nn.Module | None, kind: type[nn.Module]) -> bool:
+def is_plain(module: nn.Module | None, kind: type[Kind]) -> TypeGuard[Kind]:
     if module is None or type(module) is not kind or "forward" in vars(module):
         return False
     return not (

@@ -1,0 +1,25 @@
+/* What the two kinds of layer share. */
+#pragma once
+#include "vectors.h"
+
+/* A linear layer has kernel 0, and `channels` inputs. A convolution is followed by 2x2 max pooling. */
+typedef struct {
+    Size kernel, channels, height, width, units;
+} Layer;
+
+/* One layer's part in one step. Its errors, the gradient in its outputs, already carry the factor -lr / samples. */
+typedef struct {
+    Size samples;
+    const float *inputs;
+    float *outputs, *errors;
+    float *errors_below; /* zeros to add to, or NULL for the first layer */
+    /* Weights in PyTorch's layout, then biases: to = keep * from + pull * anchor + change. */
+    const float *from, *anchor;
+    float *to;
+    float keep, pull;
+} Step;
+
+INLINE void move(const Step *step, Size at, Vector change, Size count) {
+    if (step->anchor) change += step->pull * load(step->anchor + at, count);
+    store(step->to + at, step->keep * load(step->from + at, count) + change, count);
+}

@@ -1,0 +1,240 @@
+"""Every fast path gives what autograd gives, to rounding."""
+
+import platform
+
+import numpy as np
+import pytest
+import torch
+import toys
+from torch import nn
+
+from fedley import Part
+from fedley.core.machine import processor_features
+from fedley.data import Split
+from fedley.models import find_model
+from fedley.training import compiler, fused, sgd
+from fedley.training.blueprint import draw_up
+from fedley.training.native import NativeTrainer, find_layout
+from fedley.training.network import Network
+from fedley.training.products import matmul_precision, onednn_is_faster_and_exact
+from fedley.training.samples import Source, Standardiser
+from fedley.training.schedule import LocalPlan
+from fedley.training.stack import find_stack
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=["this processor", "avx2", "baseline"])
+def library(request):
+    """Each vector width is other code."""
+    if request.param == "this processor":
+        built = compiler.native_library()
+    elif platform.machine() != "x86_64" or (request.param == "avx2" and "avx2" not in processor_features()):
+        pytest.skip(f"this processor cannot run {request.param} code")
+    else:
+        built = compiler.native_library(("-mavx2", "-mfma") if request.param == "avx2" else ())
+    if built is None:
+        pytest.skip("needs a C compiler")
+    return built
+
+
+class Case:
+    def __init__(self, model, shape, classes, rng, count=23, batch_size=7, as_bytes=False):
+        raw = rng.integers(0, 256, (count, *shape)).astype(np.uint8)
+        raw = raw if as_bytes else rng.normal(128, 70, raw.shape).astype(np.float32)
+        standardise = Standardiser(rng.uniform(100, 150, shape[0]), rng.uniform(50, 90, shape[0]), shape, CPU)
+        reached = np.arange(classes - (classes > 2))
+        self.source = Source(Split(raw, rng.choice(reached, count)), standardise, classes, resident=False)
+        self.network = Network(draw_up(model, shape, classes, seed=int(rng.integers(99))), CPU)
+        self.network.reach(reached)
+        self.start = self.network.weights().clone()
+        self.stack, self.shape = find_stack(self.network), shape
+        self.plan = LocalPlan(lr=0.05, batch_size=batch_size, epochs=2)
+        samples = self.source.samples(np.arange(count))
+        samples += self.source.synthetic(torch.tensor(raw[:3]).flip(-1), rng.choice(reached, 3))
+        self.schedule = self.plan.schedule(samples, rng, bool(self.network.batch_norms))
+        correction = torch.tensor(rng.normal(0, 0.01, len(self.start.parameters)), dtype=torch.float32)
+        self.pull = sgd.Pull(rng.choice([0, 0.5]), self.start.parameters, [None, correction][rng.integers(2)])
+
+    def layout(self):
+        return self.stack and find_layout(self.network, self.stack, self.shape, self.plan)
+
+    def require_same_as_autograd(self, train):
+        expected_loss = sgd.train(self.network, self.schedule, self.plan, self.pull, sgd.StepHooks())
+        expected = self.network.snapshot()
+        assert (self.network.parameters - self.start.parameters).abs().max() > 1e-3
+        self.network.load(self.start)
+        assert float(train()) == pytest.approx(float(expected_loss), rel=1e-5)
+        torch.testing.assert_close(self.network.snapshot(), expected, rtol=0, atol=2e-6)
+
+    def fused(self):
+        return fused.train(self.network, self.stack, self.schedule, self.plan, self.pull)
+
+    def native(self, library):
+        trainer = NativeTrainer(library, self.network, self.layout(), self.source)
+        self.network.parameters.fill_(torch.nan)
+        return trainer.train(self.start.parameters, self.schedule, self.plan, self.pull)
+
+
+def random_case(seed):
+    """Widths on both sides of every vector and tile size."""
+    rng = np.random.default_rng(seed)
+    convolutions = int(rng.integers(3))
+    shape = (
+        (int(rng.integers(1, 4)), *map(int, rng.integers(16, 22, 2))) if convolutions else (int(rng.integers(1, 120)),)
+    )
+
+    def model(shape, classes):
+        layers, sample = nn.Sequential(), torch.zeros(1, *shape)
+        for _ in range(convolutions):
+            after = [nn.ReLU(), nn.MaxPool2d(2)][:: int(rng.choice([-1, 1]))]
+            layers.extend(
+                [nn.Conv2d(layers(sample).shape[1], int(rng.integers(1, 40)), int(rng.integers(1, 6))), *after]
+            )
+        layers.append(nn.Flatten())
+        for width in rng.integers(1, 100, rng.integers(3)).tolist():
+            layers.extend([nn.Linear(layers(sample).shape[1], width), nn.ReLU()])
+        return layers.append(nn.Linear(layers(sample).shape[1], classes))
+
+    return Case(model, shape, int(rng.integers(2, 20)), rng, batch_size=int(rng.integers(1, 27)), as_bytes=seed % 2)
+
+
+def test_compiled_training_equals_autograd_on_random_models(library):
+    for seed in range(24):
+        case = random_case(seed)
+        case.require_same_as_autograd(lambda case=case: case.native(library))
+
+
+def test_fused_training_equals_autograd_on_random_models():
+    for seed in range(12):
+        case = random_case(seed)
+        case.require_same_as_autograd(case.fused)
+
+
+@pytest.mark.parametrize("name", ["linear", "mlp", "cnn"])
+def test_built_in_models_take_the_compiled_path(name, library):
+    case = Case(find_model(name), (3, 20, 20), 10, np.random.default_rng(0), count=9)
+    case.require_same_as_autograd(lambda: case.native(library))
+
+
+def test_a_trunk_with_batch_norm_takes_the_fused_path():
+    case = Case(find_model("resnet8"), (1, 8, 8), 4, np.random.default_rng(0), count=5, batch_size=8)
+    assert case.layout() is None
+    case.require_same_as_autograd(case.fused)
+
+
+def pooled(convolution=None, pool=None, activation=None):
+    layers = [convolution or nn.Conv2d(2, 4, 3), pool or nn.MaxPool2d(2), activation or nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(nn.Sequential(*layers)(torch.zeros(1, 2, 9, 9)).shape[1], 3))
+
+
+def hooked():
+    model = pooled()
+    model[0].register_forward_hook(lambda _, inputs, outputs: 2 * outputs)
+    return model
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: pooled(nn.Conv2d(2, 4, 3, padding=1)),
+        lambda: pooled(nn.Conv2d(2, 4, 3, stride=2)),
+        lambda: pooled(nn.Conv2d(2, 4, 3, dilation=2)),
+        lambda: pooled(nn.Conv2d(2, 4, 3, groups=2)),
+        lambda: pooled(nn.Conv2d(2, 4, (3, 2))),
+        lambda: pooled(nn.Conv2d(2, 4, 3, bias=False)),
+        lambda: pooled(nn.Conv2d(2, 4, 3).requires_grad_(False)),
+        lambda: pooled(pool=nn.MaxPool2d(2, ceil_mode=True)),
+        lambda: pooled(pool=nn.MaxPool2d(3, 2)),
+        lambda: pooled(pool=nn.AvgPool2d(2)),
+        lambda: pooled(activation=nn.Tanh()),
+        hooked,
+    ],
+)
+def test_a_model_that_only_looks_alike_is_left_to_pytorch(build):
+    case = Case(lambda shape, classes: build(), (2, 9, 9), 3, np.random.default_rng(0))
+    assert case.layout() is None
+    case.require_same_as_autograd(case.fused)
+
+
+def test_rows_outside_the_data_are_refused_by_the_compiled_code(library):
+    case = random_case(0)
+    case.schedule.samples.rows[0] = 23
+    with pytest.raises(IndexError, match="out of range"):
+        case.native(library)
+
+
+def test_a_blown_up_model_shows_in_the_compiled_loss(library):
+    for seed in range(4):
+        case = random_case(seed)
+        case.start.parameters[0] = torch.nan
+        assert np.isnan(case.native(library))
+
+
+class Idle(Part):
+    """Changes nothing, but sends every step through autograd."""
+
+    def after_step(self, client):
+        pass
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedeas+replay+fedprox+fedlbw+scaffold"])
+def test_a_whole_run_is_the_same_on_every_path(method, train, monkeypatch):
+    settings = {"tasks": 2, "rounds": 2, "alpha": 0.2, "fedprox": {"mu": 0.5}}
+    general = toys.vector_of(train(method=[method, Idle()], **settings))
+    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
+    monkeypatch.setattr("fedley.parts.scene.native_library", lambda: None)
+    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
+
+
+def test_data_resident_on_the_device_gives_the_same_bits(train, monkeypatch):
+    """A GPU's way of gathering batches, run on the CPU."""
+    settings = {"method": ["fedeas+replay", Idle()], "tasks": 2, "alpha": 0.2}
+    expected = toys.results_in(train(**settings).folder)
+    monkeypatch.setattr("fedley.studies.setup.fits_on_device", lambda device, size: True)
+    assert toys.results_in(train(**settings).folder) == expected
+
+
+@pytest.mark.parametrize("path", ["general", "fused"])
+def test_no_step_waits_for_the_device(path, monkeypatch):
+    case = Case(find_model("mlp"), (12,), 4, np.random.default_rng(0))
+    for reading in ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__"):
+        monkeypatch.setattr(torch.Tensor, reading, lambda *_, name=reading: pytest.fail(f"a step called {name}"))
+    loss = (
+        case.fused()
+        if path == "fused"
+        else sgd.train(case.network, case.schedule, case.plan, case.pull, sgd.StepHooks())
+    )
+    monkeypatch.undo()
+    assert loss.isfinite()
+
+
+def test_bfloat16_rounds_but_stays_close(train):
+    settings = {"model": "resnet8", "clients": 2, "local_steps": 2}
+    exact, rounded = (toys.vector_of(train(precision=each, **settings)) for each in ("float32", "bfloat16"))
+    assert 1e-5 < (exact - rounded).abs().max() < 0.05
+
+
+@pytest.mark.skipif(not onednn_is_faster_and_exact(), reason="products are not rerouted on this processor")
+@pytest.mark.parametrize("shape", [(32, 784, 200), (600, 200, 10), (512, 32, 1024)])
+def test_rerouted_products_keep_float32_precision(shape):
+    generator = torch.Generator().manual_seed(0)
+    left, right = torch.randn(shape[:2], generator=generator), torch.randn(shape[1:], generator=generator)
+    with matmul_precision("medium"):
+        assert (left @ right - left.double() @ right.double()).abs().max() < 1e-3
+
+
+def test_a_damaged_library_is_built_again_and_a_missing_compiler_is_no_error(tmp_path, monkeypatch):
+    build = compiler.native_library.__wrapped__
+    monkeypatch.setenv("FEDLEY_CACHE", str(tmp_path))
+    monkeypatch.setattr(compiler, "FLAGS", ("-O0", "-fPIC", "-shared"))
+    if build(()) is None:
+        pytest.skip("needs a C compiler")
+    (cached,) = (tmp_path / "native").iterdir()
+    whole = cached.read_bytes()
+    cached.unlink()
+    cached.write_bytes(whole[:1000])
+    assert build(()) is not None
+    assert len(cached.read_bytes()) == len(whole)
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert build(()) is None
