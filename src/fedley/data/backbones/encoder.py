@@ -81,13 +81,12 @@ def on_every_core() -> Iterator[Callable[..., Iterator[Any]]]:
         torch.set_num_threads(threads)
 
 
-class _PointwiseLinear(nn.Linear):
-    """The same product as a 1×1 convolution, which oneDNN computes up to twice as fast as MKL does on AMD."""
+class _OneDnnLinear(nn.Linear):
+    """The same float32 product by oneDNN. PyTorch would use MKL, which leaves AVX-512 unused on AMD processors."""
 
     def forward(self, input: Tensor) -> Tensor:
-        column = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
-        product = functional.conv2d(column, self.weight[:, :, None, None], self.bias)
-        return product.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
+        rows = input.reshape(-1, self.in_features).to_mkldnn()
+        return functional.linear(rows, self.weight, self.bias).to_dense().view(*input.shape[:-1], self.out_features)
 
 
 def _load(weights: Weights) -> tuple[nn.Module, bool]:
@@ -111,7 +110,7 @@ def _load(weights: Weights) -> tuple[nn.Module, bool]:
     if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
         for layer in model.modules():
             if type(layer) is nn.Linear:
-                layer.__class__ = _PointwiseLinear
+                layer.__class__ = _OneDnnLinear
     return model.float().eval(), not report["missing_keys"]
 
 
