@@ -123,3 +123,9 @@ def test_it_learns_sends_no_weights_and_predicts_without_task_ids(train):
     assert summary["bytes_up"] == 4 * held * (4 * (200 + 5) + 8)
     assert summary["bytes_down"] == 4 * held * 4 * 5 + 8 * 2 * 8
     assert len(set(fedley.load(run).predict("digits", client=1).labels)) > 5
+
+
+@pytest.mark.parametrize("other", ["fedprox", "ewc", "derpp"])
+def test_parts_that_need_a_global_model_are_refused(train, other):
+    with pytest.raises(fedley.Refused, match="no global model"):
+        train(counts=[4], method=["tagfed", other])

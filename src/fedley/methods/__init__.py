@@ -4,29 +4,43 @@ from typing import TYPE_CHECKING
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.imports import import_object, plugins, reference_to
+from fedley.generators import GENERATORS
 
 if TYPE_CHECKING:
     from fedley.parts.part import Part
 
 METHODS = {
     "analytic": "fedley.methods.analytic:Analytic",
+    "central": "fedley.methods.central:Central",
     "derpp": "fedley.methods.derpp:DERPP",
+    "equal": "fedley.methods.equal:Equal",
     "ewc": "fedley.methods.ewc:EWC",
+    "fedadam": "fedley.methods.fedadam:FedAdam",
     "fedavg": "fedley.methods.fedavg:FedAvg",
+    "fedavgm": "fedley.methods.fedavgm:FedAvgM",
     "fedcbdr": "fedley.methods.fedcbdr:FedCBDR",
+    "feddkw": "fedley.methods.feddkw:FedDkw",
     "fedeas": "fedley.methods.fedeas:FedEAS",
+    "fedlaw": "fedley.methods.fedlaw:FedLAW",
     "fedlbw": "fedley.methods.fedlbw:FedLBW",
+    "fedlc": "fedley.methods.fedlc:FedLC",
+    "fednova": "fedley.methods.fednova:FedNova",
+    "fedntd": "fedley.methods.fedntd:FedNTD",
     "fedprox": "fedley.methods.fedprox:FedProx",
+    "fedyogi": "fedley.methods.fedyogi:FedYogi",
     "glfc": "fedley.methods.glfc:GLFC",
     "icarl": "fedley.methods.icarl:ICaRL",
+    "krum": "fedley.methods.krum:Krum",
     "lga": "fedley.methods.lga:LGA",
+    "logit-adjust": "fedley.methods.logit_adjust:LogitAdjust",
     "lwf": "fedley.methods.lwf:LwF",
+    "median": "fedley.methods.median:Median",
     "replay": "fedley.methods.replay:Replay",
     "scaffold": "fedley.methods.scaffold:Scaffold",
     "tagfed": "fedley.methods.tagfed:TagFed",
     "target": "fedley.methods.target:Target",
+    "trimmed-mean": "fedley.methods.trimmed_mean:TrimmedMean",
 }
-GENERATORS = {"gaussian": "fedley.generators.gaussian:Gaussian"}
 
 
 def registered(kind: str) -> dict[str, str]:

@@ -71,8 +71,8 @@ class Analytic(Part):
     def _projection(self, side: Context) -> Tensor | None:
         if not self.features:
             return None
-        inputs = math.prod(side.input_shape)
-        return torch.randn(inputs, self.features, generator=torch.Generator().manual_seed(side.seed())) / inputs**0.5
+        inputs, draws = math.prod(side.input_shape), torch.Generator().manual_seed(side.seed())
+        return torch.randn(inputs, self.features, generator=draws) / math.sqrt(inputs)
 
     # On the server.
 

@@ -13,8 +13,8 @@ that task's own model on them and returns its logits, and the client trains agai
 Without task ids a client runs all its sub-models and takes the highest σ(z).
 
 Departures: the losses are summed over classes; the features are the input of the head, and the server's models are
-small MLPs; freed weights restart from their initial values; the mask's Adam restarts with each spell of training;
-clients train on their own samples only; and the main scores use no task ids.
+small MLPs; pruning takes equal steps, and freed weights restart from their initial values; the mask's Adam restarts
+with each spell of training; clients train on their own samples only; and the main scores use no task ids.
 """
 
 from dataclasses import dataclass

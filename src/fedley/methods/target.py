@@ -111,8 +111,8 @@ class Target(Part):
         """The best batch that the generator finds for these labels, and the teacher's logits of it."""
         classes, tried = server.state["classes"], []
         latent = torch.randn(len(labels), LATENT).to(server.device).requires_grad_()
-        groups = [{"params": generator.parameters()}, {"params": [latent], "lr": LATENT_LR}]
-        optimiser = torch.optim.Adam(groups, GENERATOR_LR, betas=(0.5, 0.999))
+        optimiser = torch.optim.Adam(generator.parameters(), GENERATOR_LR, betas=(0.5, 0.999))
+        optimiser.add_param_group({"params": [latent], "lr": LATENT_LR})
         for _ in range(self.steps):
             inputs = generator(latent)
             with statistics_gaps(server.model) as gaps:

@@ -25,8 +25,8 @@ def build_generator(shape: tuple[int, ...]) -> nn.Module:
     channels, height, width = shape
     start = (WIDTH, math.ceil(height / 4), math.ceil(width / 4))
     layers = nn.Sequential(nn.Linear(LATENT, math.prod(start)), nn.Unflatten(1, start), nn.BatchNorm2d(WIDTH))
-    for size in ((math.ceil(height / 2), math.ceil(width / 2)), (height, width)):
-        layers.extend([nn.Upsample(size), nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.BatchNorm2d(WIDTH)])
+    for sides in ((math.ceil(height / 2), math.ceil(width / 2)), (height, width)):
+        layers.extend([nn.Upsample(sides), nn.Conv2d(WIDTH, WIDTH, 3, padding=1), nn.BatchNorm2d(WIDTH)])
         layers.append(nn.LeakyReLU(0.2))
     return layers.extend([nn.Conv2d(WIDTH, channels, 3, padding=1), nn.Tanh(), nn.BatchNorm2d(channels, affine=False)])
 

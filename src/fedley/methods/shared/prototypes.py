@@ -51,7 +51,9 @@ class Encoder:
         size = first.weight.numel()
         of_weight = gradients[:, :size].double().unflatten(1, (CHANNELS, -1))
         of_bias = gradients[:, size : size + CHANNELS, None].double()
-        inputs = (of_weight * of_bias).sum(1) / of_bias.square().sum(1).clamp_min(torch.finfo(torch.float64).tiny)
+        inputs: Tensor = (of_weight * of_bias).sum(1) / of_bias.square().sum(1).clamp_min(
+            torch.finfo(torch.float64).tiny
+        )
         return inputs.float().view(-1, *self._shape)
 
     def _match(self, gradients: Tensor, iterations: int) -> Tensor:

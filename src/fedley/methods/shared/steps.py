@@ -1,0 +1,20 @@
+"""How much gradient went into a client's update."""
+
+from fedley.core.errors import Refused
+from fedley.parts.scene import Context
+
+
+def gradient_total(steps: int, momentum: float, shrink: float = 0.0) -> float:
+    """The sum of the coefficients of all gradients in the update, in units of lr. `shrink` is lr × μ."""
+    total = velocity = 0.0
+    for _ in range(steps):
+        velocity = momentum * velocity + 1 - shrink * total
+        total += velocity
+    return total
+
+
+def require_sgd(context: Context, name: str) -> None:
+    if context.optimizer != "sgd":
+        raise Refused(
+            f"{name} reads the mean gradient off a client's update, which works only for sgd. Set optimizer = sgd."
+        )
