@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import copy
 import itertools
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -38,7 +39,7 @@ _AWKWARD = {
     "rounds": 2,
     "device": "cpu",
 }
-_TIMES = ("train_seconds", "eval_seconds", "checkpoint_seconds", "round_seconds")
+_TIMES = re.compile("(?!simulated).*_seconds")
 _WHERE_STATE_GOES = (
     "Keep what must last in client.state or server.state, never on the part or in a global, and draw random "
     "numbers from client.rng() or server.rng()."
@@ -144,7 +145,7 @@ def _require_same(expected: Run, found: Run, pair: str) -> None:
         for key in ours | theirs
         if ours.get(key) != theirs.get(key)
     ]
-    places += [key for key, value in expected.summary.items() if key not in _TIMES and value != found.summary[key]]
+    places += [key for key, value in expected.summary.items() if not _TIMES.match(key) and value != found.summary[key]]
     if (expected.folder / MODEL).read_bytes() != (found.folder / MODEL).read_bytes():
         places.append("the final model")
     if places:

@@ -6,10 +6,11 @@ from toys import blobs
 
 import fedley
 from fedley import Refused
-from fedley.core.settings import StreamSettings
-from fedley.streams.build import build_stream, load_stream
+from fedley.core.stream_settings import StreamSettings
+from fedley.streams.build import build_stream
 from fedley.streams.orders import draw_orders, noisy_sort, order_distance
 from fedley.streams.partition import largest_remainder, reserve_counts
+from fedley.streams.saved import load_stream
 
 SIZES = [200, 150, 120, 100, 100, 80, 60, 55, 12, 3]
 
@@ -186,6 +187,8 @@ def test_a_saved_stream_binds_to_the_same_data_in_any_interleaving(tmp_path):
         lambda document: document["settings"].update(rho=None),
         lambda document: document.update(tasks=None),
         lambda document: document.pop("owners"),
+        lambda document: document["settings"].update(stages=6),
+        lambda document: document["settings"].update(classes_per_client=2),
     ],
 )
 def test_an_edited_stream_is_refused(tmp_path, edit):

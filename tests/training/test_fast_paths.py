@@ -183,7 +183,7 @@ def test_a_whole_run_is_the_same_on_every_path(method, train, monkeypatch):
     settings = {"tasks": 2, "rounds": 2, "alpha": 0.2, "fedprox": {"mu": 0.5}}
     general = toys.vector_of(train(method=[method, Idle()], **settings))
     torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
-    monkeypatch.setattr("fedley.parts.scene.native_library", lambda: None)
+    monkeypatch.setattr("fedley.parts.world.native_library", lambda: None)
     torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
 
 

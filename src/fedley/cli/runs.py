@@ -8,7 +8,8 @@ import typer
 from fedley.cli.flags import Assignments, Config, given_values, with_flags
 from fedley.cli.output import point_to, show, writing
 from fedley.core.errors import Refused
-from fedley.core.settings import Settings, StreamSettings
+from fedley.core.settings import Settings
+from fedley.core.stream_settings import StreamSettings
 
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 
@@ -68,7 +69,7 @@ def stream(
 
 def _check_replaceable(path: Path) -> None:
     from fedley.records.run import IDENTITY, STREAM
-    from fedley.streams.build import is_saved_stream
+    from fedley.streams.saved import is_saved_stream
 
     of_a_run = path.name == STREAM and (path.parent / IDENTITY).exists()
     if path.exists() and (of_a_run or not is_saved_stream(path)):

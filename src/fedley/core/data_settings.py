@@ -16,6 +16,9 @@ class DataSettings(BaseModel):
     client_column: str | None = Field(
         None, description="The column that names each row's site. It replaces the simulated split."
     )
+    domain_column: str | None = Field(
+        None, description="The column that names each row's domain. Tasks are then domains."
+    )
     ignore_columns: str | None = Field(None, description="Columns to leave out, separated by commas.")
     categorical_columns: str | None = Field(
         None, description="Columns to read as categories whatever they hold, separated by commas."
@@ -28,6 +31,12 @@ class DataSettings(BaseModel):
         None, ge=1, le=1024, description="Resize pictures to a square with this many pixels a side."
     )
     classes: int | None = Field(None, ge=2, description="Keep this many classes: a fixed choice, made by their names.")
+    rotations: int | None = Field(
+        None, ge=2, le=360, description="Make this many domains by turning the pictures. Tasks are then domains."
+    )
+    rotation_step: float | None = Field(
+        None, ge=0.01, description="The degrees between two such domains; 180 ÷ rotations if unset."
+    )
     backbone: str | None = Field(
         None, description="A Hugging Face model's id or folder, whose frozen features replace the pictures."
     )
@@ -42,6 +51,16 @@ class DataSettings(BaseModel):
     @classmethod
     def _join_columns(cls, value: Any) -> Any:
         return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _check_domains(self) -> Self:
+        if self.rotations and self.domain_column is not None:
+            raise ValueError("rotations and domain_column both make the domains. Keep one.")
+        if self.rotation_step and not self.rotations:
+            raise ValueError("rotation_step needs rotations, the number of domains. Add that, or leave it out.")
+        if self.rotation_step and self.rotations and self.rotation_step * (self.rotations - 1) >= 360:
+            raise ValueError(f"{self.rotations} rotations {self.rotation_step:g}° apart go full circle. Lower either.")
+        return self
 
     @model_validator(mode="after")
     def _check_backbone(self) -> Self:

@@ -1,49 +1,15 @@
 """Every setting of a run. Each is also a flag and a Python argument."""
 
-import math
 import re
-from typing import Any, Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from fedley.core.data_settings import DataSettings
+from fedley.core.stream_settings import StreamSettings
 
-MOST_CLIENTS = 1_000_000
-
-#: What a saved stream fixes, beside its seed.
-STREAM_SHAPE = ("clients", "alpha", "tasks", "rho", "reserve", "min_samples")
 #: Where and how fast a run goes. These may change on resume.
 EXECUTION_KEYS = ("workers", "device", "engine", "checkpoint_every", "tensorboard")
-
-
-class StreamSettings(DataSettings):
-    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights, cohorts, batches and the stream.")
-    stream_seed: int | None = Field(None, ge=0, lt=2**63, description="Seeds the stream in place of seed.")
-    stream: str | None = Field(None, description="A saved stream to use in place of building one.")
-    clients: int = Field(10, ge=1, le=MOST_CLIENTS, description="The number of simulated clients.")
-    alpha: float | Literal["iid"] = Field(
-        0.5,
-        description="The Dirichlet concentration of each class over clients (lower is more skewed), or iid.",
-    )
-    tasks: int = Field(1, ge=1, description="The number of tasks that the classes are cut into.")
-    rho: float = Field(0.0, ge=0, le=1, description="How far task orders differ: 0 is shared, 1 is random.")
-    reserve: float = Field(
-        0.01, ge=0, lt=1, description="The share of training data that the server holds; 0 for none."
-    )
-    min_samples: int = Field(0, ge=0, description="Redraw the split until each client has this many samples.")
-
-    @field_validator("alpha", mode="before")
-    @classmethod
-    def _read_alpha(cls, value: Any) -> float | str:
-        if isinstance(value, str) and value.strip().lower() == "iid":
-            return "iid"
-        try:
-            number = math.nan if isinstance(value, bool) else float(value)
-        except (TypeError, ValueError):
-            number = math.nan
-        if not 0 < number < math.inf:
-            raise ValueError("it should be a number above 0, or iid")
-        return number
+PROXY_KEYS = ("proxy_size", "proxy_alpha", "proxy_brightness", "proxy_data")
 
 
 class Settings(StreamSettings):
@@ -53,16 +19,22 @@ class Settings(StreamSettings):
     generator: str = Field("gaussian", description="The source of synthetic samples, for parts that use them.")
     memory: int = Field(200, ge=0, description="The real samples that a client may keep, for parts that replay.")
 
-    participation: float = Field(
-        1.0, gt=0, le=1, description="The share of the clients with data that are asked each round."
-    )
-    dropout: float = Field(0.0, ge=0, le=1, description="The chance that an asked client does not answer.")
-
     rounds: int = Field(20, ge=1, description="Rounds in each stage.")
     epochs: int = Field(1, ge=1, description="Passes over a client's data each round.")
     local_steps: int | None = Field(None, ge=1, description="Steps a client takes each round, in place of epochs.")
     batch_size: int = Field(32, ge=1, description="Samples in a local step.")
-    lr: float = Field(0.05, gt=0, le=1e38, description="The learning rate of local SGD.")
+    lr: float = Field(0.05, gt=0, le=1e38, description="The local learning rate.")
+    lr_schedule: Literal["constant", "cosine"] = Field(
+        "constant", description="constant, or cosine: the rate falls toward 0 over each stage's rounds."
+    )
+    lr_decay: float = Field(1.0, gt=0, le=1, description="Multiplies the rate after each round of a stage.")
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd or adam. It starts afresh in each round.")
+    momentum: float = Field(0.0, ge=0, lt=1, description="The momentum of local SGD.")
+    weight_decay: float = Field(0.0, ge=0, description="Adds this times the parameters to each gradient.")
+    clip_norm: float | None = Field(None, gt=0, description="Scales each step's gradient down to this norm.")
+    augment: Literal["none", "crop", "crop-flip"] = Field(
+        "none", description="none, crop (a random shift by up to an eighth) or crop-flip (also mirrored at random)."
+    )
     precision: Literal["float32", "bfloat16"] = Field(
         "float32", description="The arithmetic of local training: float32 or bfloat16."
     )
@@ -70,6 +42,29 @@ class Settings(StreamSettings):
     score_on: Literal["test", "validation"] = Field(
         "test", description="test, or validation: half of the reserve, which the method then never sees."
     )
+
+    participation: float = Field(
+        1.0, gt=0, le=1, description="The share of the clients with data that are asked each round."
+    )
+    dropout: float = Field(0.0, ge=0, le=1, description="The chance that an asked client does not answer.")
+    outage: float = Field(0.0, ge=0, lt=1, description="The share of rounds in which a link is down, in bursts.")
+    outage_length: float = Field(5.0, ge=1, description="The mean rounds that an outage lasts.")
+    stragglers: float = Field(0.0, ge=0, le=1, description="The chance that a client takes only part of its steps.")
+    noisy_clients: float = Field(0.0, ge=0, le=1, description="The share of clients with wrong labels.")
+    label_noise: float = Field(0.5, gt=0, le=1, description="The chance that a noisy client's label is wrong.")
+    rogue_clients: float = Field(0.0, ge=0, le=1, description="The share of clients that send noise as their update.")
+    rogue_scale: float = Field(10.0, gt=0, description="The size of that noise, relative to the true update.")
+    link_speed: float | None = Field(None, gt=0, description="A typical client's link in Mbit/s, for the clock.")
+    compute_speed: float | None = Field(None, gt=0, description="The samples it trains on a second, for the clock.")
+    speed_spread: float = Field(0.5, ge=0, le=10, description="The standard deviation of the clients' log speeds.")
+    deadline: float | None = Field(None, gt=0, description="The simulated seconds that the server waits for a client.")
+
+    proxy_size: int | None = Field(None, ge=1, description="The server's proxy samples; the whole reserve if unset.")
+    proxy_alpha: float | None = Field(None, gt=0, description="Skews the proxy's labels, as alpha does a client's.")
+    proxy_brightness: float | None = Field(
+        None, ge=-1, le=1, description="Added to the proxy's pixels, as a share of their range."
+    )
+    proxy_data: str | None = Field(None, description="Another data set to draw the proxy from.")
 
     workers: int | None = Field(None, ge=1, description="Single-threaded workers; every permitted core if unset.")
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
@@ -85,3 +80,16 @@ class Settings(StreamSettings):
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", value):
             raise ValueError("it should be a device's name")
         return value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"momentum is for sgd, and {self.optimizer} has its own. Leave one of the two out.")
+        if self.deadline and not (self.link_speed or self.compute_speed):
+            raise ValueError("A deadline needs a clock. Give link_speed or compute_speed too.")
+        if self.outage > self.outage_length / (self.outage_length + 1):
+            raise ValueError(
+                f"Links cannot be down for {self.outage:.0%} of the rounds in bursts of {self.outage_length:g}. "
+                "Lower outage, or raise outage_length."
+            )
+        return self

@@ -29,6 +29,8 @@ class History:
     round_seconds: list[float] = field(default_factory=list)
     eval_seconds: float = 0.0
     checkpoint_seconds: float = 0.0
+    #: By PART.NAME, what parts timed in each round up to their last.
+    part_seconds: dict[str, list[float]] = field(default_factory=dict)
     #: One for each stage that has ended.
     tallies: list[Tally] = field(default_factory=list)
     #: The same with task ids given, if the method can use them.

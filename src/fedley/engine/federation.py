@@ -1,7 +1,6 @@
 """The server and its clients: all of a run's changing state, and the steps that change it."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +11,16 @@ from fedley.core.text import counted
 from fedley.engine import jobs
 from fedley.engine.jobs import Outcome
 from fedley.engine.lanes import ordered_lanes, training_lanes
+from fedley.engine.minutes import Minutes
 from fedley.engine.pool import Executor
 from fedley.engine.store import ClientStore
 from fedley.engine.traffic import Attendance, Totals
 from fedley.parts.part import Part
-from fedley.parts.scene import Moment, World
+from fedley.parts.scene import Moment, Seconds
 from fedley.parts.server import Offer, Reply, Server
 from fedley.parts.state import State, packed
 from fedley.parts.visit import Call
+from fedley.parts.world import World
 from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
 from fedley.training.weights import RunningMean, Weights, is_finite
@@ -35,13 +36,19 @@ class Federation:
         self.cohort: list[int] = []
         #: For the next line of rounds.jsonl.
         self.notes: dict[str, object] = {}
-        self._heard: list[Outcome] = []
+        #: What parts have timed since the round loop last collected it.
+        self.seconds: Seconds = {}
+        #: Shows progress within a round.
+        self.say: Callable[[str], None] = lambda text: None
+        self._minutes = Minutes()
         self.enter_stage(0)
 
     def enter_stage(self, stage: int) -> None:
         self.stage = stage
         self.reached = self.world.stream.reached(stage)
         self.sizes = self.world.stream.sizes(stage)
+        if self.world.method.pools:
+            self.sizes = np.array([self.sizes.sum()])
         self.sizes.flags.writeable = self.reached.flags.writeable = False
         self.model.reach(self.reached)
 
@@ -58,34 +65,21 @@ class Federation:
     def play_round(self) -> dict[str, Any]:
         """Returns the start of the round's record."""
         self.cohort = self.attendance.cohort(self.round, self.sizes)
-        self._heard = []
-        holder = self.world.method.holder("round")
-        shares = None
+        method, minutes = self.world.method, Minutes()
+        self._minutes, holder = minutes, method.holder("round")
+        if not (holder or method.using("combine")):
+            minutes.shares = {}
         if self.cohort:
             self.call("begin_round")
             if holder:
                 holder.round(self._server(holder, "round"))
             else:
-                shares = self._average()
-
-        rejected = sorted({outcome.client for outcome in self._heard if not outcome.finite})
-        accepted = [outcome for outcome in self._heard if outcome.weight]
-        returned = sorted({outcome.client for outcome in accepted}.difference(rejected))
-        if returned:
+                self._average()
+        if minutes.returned:
             self.call("end_round")
-        self._note_clients(accepted, returned)
-        losses = [outcome.loss for outcome in accepted if outcome.loss is not None]
-        weighted = shares is not None or not (holder or self.world.method.using("combine"))
+        self.notes.update(minutes.client_notes())
         selected, self.cohort = self.cohort, []
-        return {
-            "round": self.round,
-            "stage": self.stage,
-            "selected": selected,
-            "returned": returned,
-            "rejected": rejected,
-            "weights": [(shares or {})[client] for client in returned] if weighted else None,
-            "loss": math.fsum(losses) / len(losses) if losses else None,
-        }
+        return {"round": self.round, "stage": self.stage, "selected": selected, **minutes.record()}
 
     def check_health(self, record: Mapping[str, Any]) -> None:
         if record["rejected"] and not record["returned"]:
@@ -100,7 +94,7 @@ class Federation:
         return Moment(self.round, self.stage, self.reached, self.model.weights().clone(), server_state=state)
 
     def ask(self, part: Part, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]:
-        in_round = bool(self.cohort)
+        in_round, asked = bool(self.cohort), len(clients)
         if in_round:
             clients = self.attendance.answering(self.round, clients)
         moment = self.moment()
@@ -112,27 +106,32 @@ class Federation:
             personal = {part.name: packed(offer(client))} if callable(offer) else {}
             return replace(self._call(client), offers=personal)
 
-        # Such a part's clients keep weights of their own, and the global ones never travel.
-        model_bytes = 0 if part.personal and part.holds("round") else moment.weights.nbytes
         lanes = ([call(client) for client in lane] for lane in ordered_lanes(self.world, clients))
-        for outcomes in self.executor.map(jobs.run_hook, (moment, part.name, hook), lanes):
+        durations = []
+        for outcomes in self.executor.map(jobs.run_hook, (moment, part.name, hook, in_round), lanes):
             for outcome in outcomes:
-                self._settle(outcome, model_bytes * outcome.took_model, 0)
+                self._settle(outcome)
+                durations.append(outcome.duration)
                 if outcome.weight:
                     yield self._reply(outcome, part)
-                else:
+                elif outcome.fault == "not finite":
                     key = f"{part.name}.{hook}.rejected"
                     self.notes[key] = [*self.notes.get(key, []), outcome.client]  # type: ignore[misc]
                 if in_round and self.world.method.holder("round"):
-                    self._hear(outcome)
+                    self._minutes.hear(outcome)
+        self.totals.wait_for(durations, asked, self.world.settings.deadline if in_round else None)
 
-    def _average(self) -> dict[int, float] | None:
-        """An ordinary round. Returns each accepted client's share of the result, if the method has shares."""
-        world, method = self.world, self.world.method
+    def supply(self, part: Part, wanted: str, take: str, clients: list[int]) -> list[int]:
+        from fedley.engine.supply import supply
+
+        return supply(self, part, wanted, take, clients)
+
+    def _average(self) -> None:
+        """An ordinary round."""
+        world, method, minutes = self.world, self.world.method, self._minutes
         moment = replace(self.moment(state_of=method.holder("weighting")), offers=self._offers())
-        model_bytes = moment.weights.nbytes
         answering = self.attendance.answering(self.round, self.cohort)
-        self.totals.count_unanswered(len(self.cohort) - len(answering), model_bytes)
+        self.totals.count_unanswered(len(self.cohort) - len(answering), moment.weights.nbytes)
 
         lanes = ([self._call(client) for client in lane] for lane in training_lanes(world, answering, self.sizes))
         changes = RunningMean()
@@ -141,25 +140,28 @@ class Federation:
             if in_lane.mean is not None:
                 changes.add(in_lane.mean, in_lane.total)
             for outcome in outcomes:
-                self._settle(outcome, model_bytes, model_bytes if outcome.steps else 0)
+                self._settle(outcome)
+                if outcome.update is not None:
+                    changes.add(outcome.update, outcome.weight)
                 for part, server in receivers if outcome.weight else ():
                     part.receive(server, self._reply(outcome, part))
-                self._hear(outcome)
+                minutes.hear(outcome)
+        self.totals.wait_for([each.duration for each in minutes.heard], len(self.cohort), world.settings.deadline)
+        if changes.mean is None:
+            return
 
-        accepted = sorted((outcome for outcome in self._heard if outcome.weight), key=lambda each: each.client)
-        if not accepted:
-            return None
-        shares: list[float] | None
+        accepted, change = minutes.accepted, changes.mean
+        if not method.using("rescale"):
+            minutes.measure_drift(float(change.parameters.dot(change.parameters)))
+        shares: list[float] | None = [outcome.weight / changes.total for outcome in accepted]
         if combiner := method.holder("combine"):
             change, shares = self._combine(combiner, accepted)
-        else:
-            assert changes.mean is not None
-            change, shares = changes.mean, [outcome.weight / changes.total for outcome in accepted]
+        if shares is not None:
+            minutes.shares = dict(zip((each.client for each in accepted), shares, strict=True))
         step = change.parameters
         if updater := method.holder("update"):
             step = updater.update(self._server(updater, "update"), step)
         self.model.load(change._replace(parameters=self.model.parameters + step.detach()))
-        return None if shares is None else dict(zip((each.client for each in accepted), shares, strict=True))
 
     def _combine(self, part: Part, accepted: list[Outcome]) -> tuple[Weights, list[float] | None]:
         replies = [self._reply(outcome, part) for outcome in accepted]
@@ -184,28 +186,17 @@ class Federation:
     def _call(self, client: int) -> Call:
         return Call(client, self.store.states(client))
 
-    def _settle(self, outcome: Outcome, model_down: int, model_up: int) -> None:
-        self.totals.count(outcome, model_down, model_up)
+    def _settle(self, outcome: Outcome) -> None:
+        self.totals.count(outcome)
         for name, values in outcome.states.items():
             self.store.put(outcome.client, name, values)
-
-    def _hear(self, outcome: Outcome) -> None:
-        """Keep an outcome for the round's record, without the tensors that would pile up with the cohort."""
-        outcome.states = {}
-        if outcome.update is None:
-            outcome.messages = {}
-        self._heard.append(outcome)
+        for name, seconds in outcome.seconds.items():
+            self.seconds[name] = self.seconds.get(name, 0.0) + seconds
 
     def _reply(self, outcome: Outcome, part: Part) -> Reply:
         message = State(outcome.messages.get(part.name, {}), self.world.device)
         delta = outcome.update.parameters if outcome.update else None
-        return Reply(outcome.client, message, int(self.sizes[outcome.client]), outcome.steps, outcome.weight, delta)
-
-    def _note_clients(self, accepted: list[Outcome], returned: list[int]) -> None:
-        by_name: dict[str, dict[int, float]] = {}
-        for outcome in accepted:
-            for name, value in outcome.notes.items():
-                if math.isfinite(value):
-                    by_name.setdefault(name, {})[outcome.client] = value
-        for name, values in by_name.items():
-            self.notes[name] = [values.get(client) for client in returned]
+        prefix = f"{part.name}."
+        notes = {key.removeprefix(prefix): value for key, value in outcome.notes.items() if key.startswith(prefix)}
+        size = int(self.sizes[outcome.client])
+        return Reply(outcome.client, message, size, outcome.steps, outcome.weight, notes, delta)

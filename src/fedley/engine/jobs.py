@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
+from torch import Tensor
 
 from fedley.parts.client import Update
-from fedley.parts.scene import Moment, World
+from fedley.parts.scene import Moment, Seconds
 from fedley.parts.state import Values, all_finite, packed, total_size
 from fedley.parts.visit import Call, Lane, Visit
+from fedley.parts.world import World
 from fedley.training.weights import RunningMean, Weights, is_finite
 
 
@@ -17,18 +20,21 @@ class Outcome:
     """What came of one client's turn."""
 
     client: int
-    finite: bool
-    #: 0 if its upload is not accepted.
-    weight: float
     loss: float | None
     steps: int
     samples_trained: int
     synthetic_samples: int
-    #: Beside the model's.
     bytes_down: int
     bytes_up: int
-    took_model: bool
+    #: On the simulated clock.
+    duration: float
     notes: dict[str, float]
+    seconds: Seconds
+    fault: Literal["not finite", "late"] | None = None
+    #: 0 if its upload is not accepted.
+    weight: float = 0.0
+    #: The square of its update's norm.
+    squared_change: float = 0.0
     #: By part.
     messages: dict[str, Values] = field(default_factory=dict)
     states: dict[str, Values] = field(default_factory=dict)
@@ -44,78 +50,102 @@ def train_clients(world: World, moment: Moment, calls: list[Call]) -> tuple[list
         visit = Visit(lane, call)
         visit.train()
         outcomes.append(_hand_in(visit, trained))
+        visit.close()
     if trained.mean is not None:
         trained.mean.parameters.sub_(moment.weights.parameters)
     return outcomes, trained
 
 
-def _hand_in(visit: Visit, mean: RunningMean) -> Outcome:
-    """Report and weigh one trained model, and add it to the mean."""
-    method, start = visit.world.method, visit.moment.weights.parameters
-    if visit.loss is None or not math.isfinite(visit.loss):
-        return _outcome(visit, {}, finite=visit.loss is None, weight=0.0)
-    weigher, reporters, uploads = method.holder("weighting"), method.using("report"), visit.hooks("upload")
-    if weigher or reporters or uploads:
-        visit.seed_globals("report")
-    messages = {}
-    for part in reporters:
-        with torch.enable_grad():
-            messages[part.name] = packed(part.report(visit.seen_by(part)))
-    trained, delta = visit.model().weights(), None
-    for upload in uploads:
-        delta = upload(trained.parameters - start if delta is None else delta)
-    if delta is not None:
-        # The server weighs what it gets.
-        torch.add(start, delta, out=trained.parameters)
-
-    weight = float(weigher.weighting(Update(visit, weigher))) if weigher else float(len(visit.samples))
-    if weigher and weight < 0:
-        raise ValueError(f"{weigher.name} gave client {visit.client} the weight {weight}, but none may be negative.")
-    finite = (
-        math.isfinite(weight)
-        and is_finite(trained.parameters)
-        and is_finite(trained.buffers)
-        and all(map(all_finite, messages.values()))
-    )
-    outcome = _outcome(visit, messages, finite, weight if finite else 0.0)
-    if not method.using("combine"):
-        mean.add(trained, outcome.weight)
-    elif outcome.weight:
-        change = trained.parameters - start if delta is None else delta.clone()
-        outcome.update = Weights(change, trained.buffers.clone(), trained.counters)
-    return outcome
-
-
-def run_hook(world: World, shared: tuple[Moment, str, str], calls: list[Call]) -> list[Outcome]:
-    """Run one method of one part on a lane's clients."""
-    moment, name, hook = shared
+def run_hook(world: World, shared: tuple[Moment, str, str, bool], calls: list[Call]) -> list[Outcome]:
+    """Run one method of one part on a lane's clients. A deadline applies only within a round."""
+    moment, name, hook, in_round = shared
     lane, part = Lane(world, moment), world.method.part(name)
+    # Such a part's clients keep weights of their own, and the global ones never travel.
+    model_bytes = 0 if part.personal and part.holds("round") else moment.weights.nbytes
     outcomes = []
     for call in calls:
         visit = Visit(lane, call)
         visit.seed_globals(f"{name}.{hook}")
         with torch.enable_grad():
-            message = packed(getattr(part, hook)(visit.seen_by(part)))
-        finite = all_finite(message) and math.isfinite(visit.loss or 0)
-        outcomes.append(_outcome(visit, {name: message}, finite, float(finite)))
+            messages = {name: packed(getattr(part, hook)(visit.seen_by(part)))}
+        outcome = _sent(visit, messages, model_bytes * visit.took_model, 0, in_round)
+        if outcome.fault is None:
+            outcome.weight, outcome.messages, outcome.states = 1.0, messages, visit.changed_states()
+        outcomes.append(outcome)
+        visit.close()
     return outcomes
 
 
-def _outcome(visit: Visit, messages: dict[str, Values], finite: bool, weight: float) -> Outcome:
+def _hand_in(visit: Visit, mean: RunningMean) -> Outcome:
+    """Send, check and weigh one trained model, and add it to the mean."""
+    method, start = visit.world.method, visit.moment.weights.parameters
+    model_bytes = 0 if method.pools else visit.moment.weights.nbytes
+    if visit.loss is None or not math.isfinite(visit.loss):
+        return _sent(visit, {}, model_bytes, model_bytes if visit.steps else 0, in_round=True)
+    weigher, reporters, rescalers = method.holder("weighting"), method.using("report"), method.using("rescale")
+    if weigher or reporters or rescalers or method.using("upload"):
+        visit.seed_globals("report")
+    messages = {}
+    for part in reporters:
+        with torch.enable_grad():
+            messages[part.name] = packed(part.report(visit.seen_by(part)))
+    trained = visit.model().weights()
+    _alter_upload(visit, trained.parameters)
+    outcome = _sent(visit, messages, model_bytes, model_bytes, in_round=True)
+    if outcome.fault:
+        return outcome
+
+    outcome.squared_change = visit.squared_change()
+    # A finite distance spares a pass over the parameters.
+    finite = (math.isfinite(outcome.squared_change) or is_finite(trained.parameters)) and is_finite(trained.buffers)
+    weight = float(weigher.weighting(Update(visit, weigher))) if weigher and finite else float(len(visit.samples))
+    if weigher and weight < 0:
+        raise ValueError(f"{weigher.name} gave client {visit.client} the weight {weight}, but none may be negative.")
+    factor = math.prod(part.rescale(Update(visit, part)) for part in rescalers)
+    if not (finite and math.isfinite(weight * factor)):
+        outcome.fault = "not finite"
+    elif weight:
+        outcome.weight, outcome.messages, outcome.states = weight, messages, visit.changed_states()
+        if rescalers:
+            trained.parameters.lerp_(start, 1 - factor)
+        if method.using("combine"):
+            outcome.update = Weights(trained.parameters - start, trained.buffers.clone(), trained.counters)
+        else:
+            mean.add(trained, weight)
+    return outcome
+
+
+def _alter_upload(visit: Visit, parameters: Tensor) -> None:
+    """The server sees only what is sent, so that takes the place of what was trained."""
+    uploads, conditions = visit.hooks("upload"), visit.world.conditions
+    if uploads or visit.client in conditions.rogue:
+        start = visit.moment.weights.parameters
+        delta = parameters - start
+        for upload in uploads:
+            delta = upload(delta)
+        if visit.client in conditions.rogue:
+            delta = conditions.noise_for(visit.moment.round, visit.client, delta)
+        torch.add(start, delta, out=parameters)
+
+
+def _sent(visit: Visit, messages: dict[str, Values], model_down: int, model_up: int, in_round: bool) -> Outcome:
+    """The outcome as it arrives, before it is accepted."""
+    down, up = model_down + visit.downloaded(), model_up + sum(map(total_size, messages.values()))
     outcome = Outcome(
         client=visit.client,
-        finite=finite,
-        weight=weight,
         loss=visit.loss,
         steps=visit.steps,
-        samples_trained=sum(len(schedule.order) for schedule in visit.schedules),
+        samples_trained=visit.samples_trained,
         synthetic_samples=visit.synthetic_samples,
-        bytes_down=visit.downloaded(),
-        bytes_up=sum(map(total_size, messages.values())),
-        took_model=visit.took_model,
+        bytes_down=down,
+        bytes_up=up,
+        duration=visit.world.conditions.seconds(visit.client, down + up, visit.samples_trained),
         notes=visit.notes,
+        seconds=visit.seconds,
     )
-    if weight:
-        outcome.messages, outcome.states = messages, visit.changed_states()
-    visit.close()
+    deadline = visit.world.settings.deadline
+    if in_round and deadline and outcome.duration > deadline:
+        outcome.fault = "late"
+    elif not (math.isfinite(visit.loss or 0) and all(map(all_finite, messages.values()))):
+        outcome.fault = "not finite"
     return outcome

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedley.parts.scene import World
+from fedley.parts.world import World
 from fedley.training.samples import Indices
 
 #: In forward multiplications: enough to dwarf the cost of handing a job over.

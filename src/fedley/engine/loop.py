@@ -29,7 +29,7 @@ class RoundLoop:
     def __init__(self, federation: Federation, folder: Path, settings: Settings) -> None:
         self._federation, self._rounds = federation, settings.rounds
         self._eval_every, self._checkpoint_every = settings.eval_every, settings.checkpoint_every
-        self.last_round = settings.rounds * len(federation.world.stream.tasks)
+        self.last_round = settings.rounds * federation.world.stream.stages
         self._checkpoints = Checkpoints(folder / CHECKPOINT)
         self.history = self._checkpoints.restore(federation)
         self._log = folder / ROUNDS
@@ -70,7 +70,10 @@ class RoundLoop:
         if done == 0:
             federation.enter_stage(stage)
             federation.call("begin_stage")
+        generating = federation.totals.generation_seconds
         history.pending = federation.play_round()
+        # Generation is reported apart.
+        self._ticked_at += federation.totals.generation_seconds - generating
         self._tick()
         federation.check_health(history.pending)
         if federation.round == self.last_round or self._checkpoint_is_due():
@@ -112,6 +115,8 @@ class RoundLoop:
             "bytes_down": totals.bytes_down,
             "synthetic_samples": totals.synthetic_samples,
         }
+        if federation.world.conditions.has_clock:
+            record["simulated_seconds"] = totals.simulated_seconds
         if federation.notes:
             record["notes"] = dict(sorted(federation.notes.items()))
         with self._log.open("ab") as log:
@@ -125,4 +130,9 @@ class RoundLoop:
         seconds = self._ticked_at - before
         self.history.round_seconds[-1] += seconds
         self._elapsed += seconds
+        while self._federation.seconds:
+            name, timed = self._federation.seconds.popitem()
+            by_round = self.history.part_seconds.setdefault(name, [])
+            by_round += [0.0] * (len(self.history.round_seconds) - len(by_round))
+            by_round[-1] += timed
         return seconds

@@ -6,9 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedley.engine.scored import scored_tasks
 from fedley.parts.part import Part
-from fedley.parts.scene import Moment, World
+from fedley.parts.scene import Moment
 from fedley.parts.state import State, Values
+from fedley.parts.world import World
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples
 from fedley.training.weights import is_finite
@@ -33,7 +35,7 @@ def predict(world: World, shared: tuple[Moment, bool], question: Question) -> In
     samples = world.scored[question.rows]
     stored = moment.server_state if question.state is None else question.state
     if predictor is not None and with_tasks:
-        scores = _task_aware_scores(network, predictor, stored, samples)
+        scores = _task_aware_scores(network, predictor, stored, samples, scored_tasks(world)[question.rows])
     else:
         scores = class_scores(network, predictor, stored, samples)
     best, predictions = scores.max(dim=1)
@@ -49,8 +51,8 @@ def class_scores(network: Network, predictor: Part | None, stored: Values, sampl
     return network.infer(samples, lambda inputs: network.mask(predictor.predictor(network, state, inputs)))
 
 
-def _task_aware_scores(network: Network, predictor: Part, stored: Values, samples: Samples) -> Tensor:
-    state, tasks = State(stored, network.device), network.task_of_class[samples.labels]
+def _task_aware_scores(network: Network, predictor: Part, stored: Values, samples: Samples, tasks: Indices) -> Tensor:
+    state = State(stored, network.device)
 
     def scores_of(task: int) -> Tensor:
         def score(inputs: Tensor) -> Tensor:

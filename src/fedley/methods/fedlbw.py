@@ -6,13 +6,16 @@ it from the test set; L_k has a floor; and in a continual stream the proxy holds
 
 import math
 
-import torch
-from torch.nn.functional import cross_entropy
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
 
 from fedley.core.errors import Refused
+from fedley.methods.shared.reserve import require_proxy
 from fedley.parts.client import Update
 from fedley.parts.part import Part
-from fedley.parts.server import Server
+from fedley.parts.server import Reply, Server
+from fedley.training.samples import Samples
 
 SMALLEST_LOSS = 1e-12
 
@@ -22,18 +25,44 @@ class FedLBW(Part):
 
     name = "fedlbw"
 
+    alignment: bool = Field(
+        False, description="Also score on the reserve's other samples, to see how well the proxy ranks the clients."
+    )
+
     def assumptions(self) -> dict[str, str]:
         return {"proxy_data": "The server scores every update on labelled samples of its own."}
 
     def check(self, server: Server) -> None:
-        if not len(server.proxy):
-            raise Refused(
-                "fedlbw needs proxy samples, but the server's reserve has none of the first stage's classes. Set "
-                "reserve above 0, such as 0.01; a class needs 10 training samples to spare one."
-            )
+        require_proxy(server, self.name)
+        if self.alignment and not len(server.held_out):
+            raise Refused("fedlbw.alignment needs reserve samples outside the proxy. Set proxy_size, or raise reserve.")
 
     def weighting(self, update: Update) -> float:
-        proxy = update.proxy
-        loss = cross_entropy(update.logits(proxy), torch.tensor(proxy.labels, device=update.device)).item()
+        with update.timed("scoring"):
+            loss = _loss(update, update.proxy)
         update.note("proxy_loss", loss)
+        if self.alignment:
+            update.note("clean_loss", _loss(update, update.held_out))
         return 1 / max(loss, SMALLEST_LOSS) if math.isfinite(loss) else math.nan
+
+    def receive(self, server: Server, reply: Reply) -> None:
+        server.state[f"heard/{reply.client}"] = np.array([reply.weight, reply.size, reply.notes.get("clean_loss", 0)])
+
+    def end_round(self, server: Server) -> None:
+        weights, sizes, clean_losses = np.stack([server.state.pop(key) for key in list(server.state)]).T
+        server.note("delta", weights.min() / weights.max())
+        server.note("concentration", concentration(weights))
+        server.note("size_concentration", concentration(sizes))
+        if self.alignment and len(weights) > 2 and np.ptp(weights) and np.ptp(clean_losses):
+            from scipy.stats import spearmanr
+
+            server.note("spearman", spearmanr(-weights, clean_losses).statistic)
+
+
+def concentration(weights: NDArray[np.float64]) -> float:
+    """m·Σw²: 1 for equal weights, and m if one client has all."""
+    return float(len(weights) * np.square(weights / weights.sum()).sum())
+
+
+def _loss(update: Update, samples: Samples) -> float:
+    return update.loss_of(update.logits(samples), samples.source.on_device(samples.labels)).item()

@@ -5,12 +5,14 @@
     server       c ← c + Σ P_k (c_k⁺ − c_k)
 
 Departures: updates and variates are weighted by size (P_k is a share of the whole population) where the paper
-takes plain means, and variates restart at each stage, since the objective has changed.
+takes plain means, and variates restart at each stage, since the objective has changed. Under momentum, τ is
+FedNova's a: dividing by the steps alone would diverge.
 """
 
 import torch
 from torch import Tensor
 
+from fedley.methods.shared.steps import gradient_total, require_sgd
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Reply, Server
@@ -25,6 +27,9 @@ class Scaffold(Part):
     def assumptions(self) -> dict[str, str]:
         return {"extra_uploads": "A control variate the size of the model travels each way in every round."}
 
+    def check(self, server: Server) -> None:
+        require_sgd(server, self.name)
+
     def begin_stage(self, server: Server) -> None:
         server.state["variate"] = torch.zeros_like(server.model.parameters)
 
@@ -35,7 +40,8 @@ class Scaffold(Part):
         return torch.sub(client.inbox["variate"], client.state.get("variate", 0))
 
     def report(self, client: Client) -> Message:
-        mean_step = (client.received.parameters - client.model.parameters) / (client.steps * client.lr)
+        scale = client.lr * gradient_total(client.steps, client.momentum)
+        mean_step = (client.received.parameters - client.model.parameters) / scale
         change = mean_step - client.inbox["variate"]
         client.state["variate"] = client.state.get("variate", 0) + change
         return {"change": change}

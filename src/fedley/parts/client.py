@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class _VisitContext(Context):
     def __init__(self, visit: "Visit", part: Part) -> None:
         moment = visit.moment
-        super().__init__(visit.world, part, moment.round, moment.stage, moment.reached, visit.client)
+        super().__init__(visit.world, part, moment.round, moment.stage, moment.reached, visit.client, visit.seconds)
         self._visit = visit
 
     @property
@@ -34,6 +34,11 @@ class _VisitContext(Context):
     def steps(self) -> int:
         """The local steps taken, once training is over."""
         return self._visit.steps
+
+    @property
+    def pull(self) -> float:
+        """The sum of all parts' `proximal` strengths, once training has begun."""
+        return self._visit.pull
 
     @property
     def loss(self) -> float | None:
@@ -80,7 +85,7 @@ class Client(_VisitContext):
     @property
     def classes(self) -> Indices:
         """The classes of its current task, whether it holds samples of them or not."""
-        return np.array(self._world.stream.tasks[self.task])
+        return np.array(self._world.stream.task_classes[self.task])
 
     @property
     def old_classes(self) -> Indices:
@@ -102,7 +107,7 @@ class Client(_VisitContext):
         stream = self._world.stream
         met = stream.orders[self.id, : self.stage + 1]
         allowed = (rows >= 0) & (stream.owners[rows] == self.id)
-        if not (allowed & np.isin(stream.task_of_class[stream.labels[rows]], met)).all():
+        if not (allowed & np.isin(stream.task_of_row[rows], met)).all():
             raise ValueError(f"Client {self.id} can recall only its own real samples, of tasks that it has met.")
         return self._world.train.samples(rows, Origin.REPLAYED)
 
@@ -145,7 +150,12 @@ class Update(_VisitContext):
     @property
     def proxy(self) -> Samples:
         """The server's samples of the classes reached."""
-        return self._visit.lane.once("proxy", self._proxy)
+        return self._visit.lane.once("proxy", lambda: self._of_reached(self._world.proxy))
+
+    @property
+    def held_out(self) -> Samples:
+        """As `Server.held_out`."""
+        return self._of_reached(self._world.held_out)
 
     def logits(self, samples: Samples) -> Tensor:
         """As `model.logits`. The proxy's inputs are prepared only once for many updates."""

@@ -25,6 +25,7 @@ class Method:
         self.plain_steps = not any(self._holders[hook] for hook in STEP_HOOKS)
         #: Whether any hook runs on a client before it trains.
         self.prepares = any(self._holders[hook] for hook in TRAINING_HOOKS if hook not in STEP_HOOKS)
+        self.pools = any(part.pools for part in self.parts)
         for part in self.parts:
             _check_part(part)
         self._check_fit()
@@ -53,6 +54,9 @@ class Method:
         for first, second in pairwise(self.parts):
             if first.name == second.name:
                 raise Refused(f"The method has {first.name} twice. Keep one.")
+        if self.pools and len(self.parts) > 1:
+            pooler, other, *_ = sorted(self.parts, key=lambda part: not part.pools)
+            raise Refused(f"{pooler.name} has no clients for {other.name} to work on. Keep one of them.")
         for role in ROLES:
             if len(holders := self.using(role)) > 1:
                 raise Refused(

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 ROLES = ("objective", "weighting", "combine", "update", "round", "predictor", "task_predictor", "generate")
 STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
 TRAINING_HOOKS = ("prepare", "data", "proximal", "correction", *STEP_HOOKS)
-EXCHANGE_HOOKS = ("report", "upload", "receive")
+EXCHANGE_HOOKS = ("report", "upload", "rescale", "receive")
 STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
 HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "kept")))
 
-ASSUMPTIONS = ("raw_replay", "proxy_data", "task_id", "pretrained", "extra_uploads")
+ASSUMPTIONS = ("raw_replay", "proxy_data", "task_id", "pretrained", "extra_uploads", "generator", "leak")
 
 
 class Part(BaseModel):
@@ -44,6 +44,12 @@ class Part(BaseModel):
     personal: ClassVar[bool] = False
     #: For a holder of `round`: whether its clients call `client.fit`, so that other parts' training hooks run.
     fits: ClassVar[bool] = False
+    #: Whether all clients' data is trained on in one place, as a reference.
+    pools: ClassVar[bool] = False
+    #: Whether it tells old classes from new ones, and so is refused where tasks are domains.
+    needs_class_tasks: ClassVar[bool] = False
+    #: The part whose settings it takes too, where it has the same fields and is not given its own.
+    follows: ClassVar[str | None] = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -122,6 +128,10 @@ class Part(BaseModel):
     def weighting(self, update: "Update") -> float:
         """Role: an update's weight, in place of its size. Weights are normalised; 0 leaves an update out."""
         raise NotImplementedError
+
+    def rescale(self, update: "Update") -> float:
+        """A factor for an update's change in the parameters, applied once it is weighed."""
+        return 1.0
 
     def receive(self, server: "Server", reply: "Reply") -> None:
         """Runs for each accepted update."""

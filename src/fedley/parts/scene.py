@@ -1,7 +1,9 @@
-"""What hooks run against: the run's fixed world, and the moment that it has come to."""
+"""What hooks run against: the moment that a run has come to."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,93 +11,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fedley.core.randomness import Key, keyed_rng, keyed_seed
-from fedley.data.dataset import Dataset
-from fedley.parts.method import Method
 from fedley.parts.part import Part
 from fedley.parts.state import Values
-from fedley.streams.stream import RESERVE, Stream, rows_by_class
-from fedley.training.blueprint import Blueprint
-from fedley.training.compiler import native_library
-from fedley.training.native import NativeTrainer, find_layout
-from fedley.training.network import Network
-from fedley.training.samples import Indices, Samples, Source, Standardiser
+from fedley.parts.world import World
+from fedley.training.samples import Indices, Samples
 from fedley.training.schedule import LocalPlan
-from fedley.training.stack import Stack, find_stack
 from fedley.training.weights import Weights
 
-
-@dataclass
-class World:
-    """All that stays the same throughout a run. Each worker gets it once, and builds its own tools from it."""
-
-    seed: int
-    dataset: Dataset
-    stream: Stream
-    blueprint: Blueprint
-    method: Method
-    plan: LocalPlan
-    device: torch.device
-    #: Whether the run is scored on half of the reserve, in place of the test set.
-    validating: bool = False
-    #: Whether the data is copied to the device.
-    resident: bool = False
-    #: The real samples that a client may keep.
-    memory: int = 0
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return World, tuple(getattr(self, name) for name in self.__dataclass_fields__)
-
-    def warm_up(self) -> None:
-        """Build the tools now, so that a worker which cannot is found out before the first round."""
-        _ = self.train, self.network, self.native
-
-    @cached_property
-    def train(self) -> Source:
-        dataset = self.dataset
-        standardise = Standardiser(dataset.mean, dataset.std, dataset.input_shape, self.device)
-        return Source(dataset.train, standardise, len(dataset.classes), self.resident)
-
-    @cached_property
-    def scored(self) -> Samples:
-        """What the run is scored on. No hook is given it."""
-        if self.validating:
-            return self.train.samples(self._reserve_halves[1])
-        test = Source(self.dataset.test, self.train.standardise, self.train.classes, self.resident)
-        return test.samples(np.arange(len(self.dataset.test)))
-
-    @cached_property
-    def proxy(self) -> Samples:
-        whole = np.flatnonzero(self.stream.owners == RESERVE)
-        return self.train.samples(self._reserve_halves[0] if self.validating else whole)
-
-    @cached_property
-    def network(self) -> Network:
-        """The one network in which this process trains every client."""
-        return Network(self.blueprint, self.device)
-
-    @cached_property
-    def stack(self) -> Stack | None:
-        """Set if the method and the model allow the fast paths."""
-        return find_stack(self.network) if self.method.plain_steps else None
-
-    @cached_property
-    def native(self) -> NativeTrainer | None:
-        """Set if they also allow the fastest, and it could be compiled."""
-        layout = self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
-        if layout and (library := native_library()):
-            return NativeTrainer(library, self.network, layout, self.train)
-        return None
-
-    @cached_property
-    def spares(self) -> list[Network]:
-        """Idle networks for frozen copies, so that none is built for each client."""
-        return []
-
-    @cached_property
-    def _reserve_halves(self) -> tuple[Indices, Indices]:
-        rows = np.flatnonzero(self.stream.owners == RESERVE)
-        by_class = [rows[places] for places in rows_by_class(self.stream.labels[rows], self.train.classes)]
-        return np.concatenate([each[1::2] for each in by_class]), np.concatenate([each[::2] for each in by_class])
+#: By PART.NAME, what parts have timed.
+Seconds = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -115,8 +39,10 @@ class Moment:
 class Context:
     """What a part's hooks can see on either side."""
 
-    def __init__(self, world: World, part: Part, round: int, stage: int, reached: Indices, who: Key) -> None:
-        self._world, self._part, self._who = world, part, who
+    def __init__(
+        self, world: World, part: Part, round: int, stage: int, reached: Indices, who: Key, seconds: Seconds
+    ) -> None:
+        self._world, self._part, self._who, self._seconds = world, part, who, seconds
         #: The round, from 1 and across stages, and the stage, from 0.
         self.round, self.stage = round, stage
         #: The classes that any client has come to.
@@ -132,17 +58,26 @@ class Context:
 
     @property
     def task_of_class(self) -> Indices:
-        """Each class's task. Its length is the number of classes."""
+        """The task that brings each class in: 0 for all where tasks are domains. Its length is the number of classes."""
         return self._world.stream.task_of_class
 
     @property
     def stages(self) -> int:
         """How many stages the run has."""
-        return int(self._world.stream.orders.shape[1])
+        return self._world.stream.stages
 
     @property
     def lr(self) -> float:
-        return self._world.plan.lr
+        """This round's local learning rate."""
+        return LocalPlan.of(self._world.settings, self.round).lr
+
+    @property
+    def optimizer(self) -> str:
+        return self._world.settings.optimizer
+
+    @property
+    def momentum(self) -> float:
+        return self._world.settings.momentum
 
     @property
     def batch_size(self) -> int:
@@ -155,7 +90,7 @@ class Context:
     @property
     def memory(self) -> int:
         """The real samples that a client may keep."""
-        return self._world.memory
+        return self._world.settings.memory
 
     def loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The data's own mean loss."""
@@ -169,6 +104,22 @@ class Context:
         """A seed that is the same in every round and on every side, for what all must draw alike."""
         return keyed_seed(self._world.seed, self._part.name, *purpose)
 
-    def _proxy(self) -> Samples:
-        proxy = self._world.proxy
-        return proxy if len(self.reached) == len(self.task_of_class) else proxy[np.isin(proxy.labels, self.reached)]
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Add the time that a block takes to the summary's `part_seconds`."""
+        began = time.perf_counter()
+        yield
+        self.add_seconds(name, time.perf_counter() - began)
+
+    def add_seconds(self, name: str, seconds: float) -> None:
+        key = f"{self._part.name}.{name}"
+        self._seconds[key] = self._seconds.get(key, 0.0) + seconds
+
+    def _of_reached(self, samples: Samples) -> Samples:
+        world, stream = self._world, self._world.stream
+        if self.stage + 1 >= len(stream.tasks):
+            return samples
+        # An altered proxy's samples stand for these training rows.
+        rows = world.proxy_rows if samples is world.proxy else samples.rows
+        met = np.isin(stream.task_of_row[rows], stream.tasks_reached(self.stage))
+        return samples if met.all() else samples[met]

@@ -1,6 +1,6 @@
 """What a part sees of the server."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -8,8 +8,9 @@ import numpy as np
 from torch import Tensor
 
 from fedley.parts.part import Part
-from fedley.parts.scene import Context, World
+from fedley.parts.scene import Context, Seconds
 from fedley.parts.state import Message, State
+from fedley.parts.world import World
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples
 
@@ -30,6 +31,8 @@ class Reply:
     steps: int
     #: Its weight, not yet normalised.
     weight: float
+    #: What this part noted for the client, by name.
+    notes: Mapping[str, float]
     #: The change in its parameters, in `combine` only.
     delta: Tensor | None = None
 
@@ -46,15 +49,18 @@ class Hub(Protocol):
     cohort: list[int]
     states: dict[str, State]
     notes: dict[str, object]
+    seconds: Seconds
 
     def ask(self, part: Part, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]: ...
+
+    def supply(self, part: Part, wanted: str, take: str, clients: list[int]) -> list[int]: ...
 
 
 class Server(Context):
     """The server, as one part sees it."""
 
     def __init__(self, hub: Hub, part: Part) -> None:
-        super().__init__(hub.world, part, hub.round, hub.stage, hub.reached, "server")
+        super().__init__(hub.world, part, hub.round, hub.stage, hub.reached, "server", hub.seconds)
         self._hub = hub
         #: The global model.
         self.model = hub.model
@@ -68,7 +74,12 @@ class Server(Context):
     @property
     def proxy(self) -> Samples:
         """The server's samples of the classes reached."""
-        return self._proxy()
+        return self._of_reached(self._world.proxy)
+
+    @property
+    def held_out(self) -> Samples:
+        """The rest of the reserve, if `proxy_size` leaves any: clean, whatever was done to the proxy."""
+        return self._of_reached(self._world.held_out)
 
     @property
     def tasks(self) -> Indices:
@@ -92,6 +103,15 @@ class Server(Context):
         if clients is None:
             clients = self.cohort or np.flatnonzero(self.sizes).tolist()
         return self._hub.ask(self._part, hook.__name__, sorted(set(map(int, clients))), offer)
+
+    def supply(
+        self, wanted: "Callable[[Client], Mapping[int, int]]", take: "Callable[[Client], None]", clients: Iterable[int]
+    ) -> list[int]:
+        """Have clients generate before they train, across the workers and timed apart. Returns those that answered.
+
+        Both are methods of this part: `wanted` gives class → count, and `take` calls `client.generate` for those.
+        """
+        return self._hub.supply(self._part, wanted.__name__, take.__name__, sorted(set(map(int, clients))))
 
     def note(self, name: str, value: float) -> None:
         """Record a number in the round's line of rounds.jsonl."""

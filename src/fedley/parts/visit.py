@@ -5,19 +5,21 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedley.core.randomness import keyed_rng, rekeyed
 from fedley.parts.client import Client
 from fedley.parts.part import Part
-from fedley.parts.scene import Moment, World
+from fedley.parts.scene import Moment, Seconds
 from fedley.parts.state import Values, total_size
+from fedley.parts.world import World
 from fedley.training import fused, sgd
 from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
 from fedley.training.samples import Samples
-from fedley.training.schedule import Schedule
+from fedley.training.schedule import LocalPlan, Schedule
 
 Kept = TypeVar("Kept")
 
@@ -37,6 +39,7 @@ class Lane:
 
     def __init__(self, world: World, moment: Moment) -> None:
         self.world, self.moment = world, moment
+        self.plan = LocalPlan.of(world.settings, moment.round)
         self.rng = keyed_rng()
         self._kept: dict[str, Any] = {}
         world.network.reach(moment.reached)
@@ -54,8 +57,12 @@ class Visit:
     def __init__(self, lane: Lane, call: Call) -> None:
         self.lane, self.world, self.moment = lane, lane.world, lane.moment
         self.client = call.client
-        stream = self.world.stream
-        self.samples = self.world.train.samples(stream.rows(self.client, stream.orders[self.client, self.moment.stage]))
+        stream, stage = self.world.stream, self.moment.stage
+        holders = range(stream.clients) if self.world.method.pools else [self.client]
+        rows = [stream.rows(holder, stream.orders[holder, stage]) for holder in holders]
+        self.samples = self.world.train.samples(rows[0] if len(rows) == 1 else np.concatenate(rows))
+        self.pull = 0.0
+        self.seconds: Seconds = {}
         self.schedules: list[Schedule] = []
         self.loss: float | None = None
         #: Whether its model is the one in the worker's network.
@@ -81,27 +88,30 @@ class Visit:
 
     def train(self) -> None:
         """Run the hooks that come before training, and then train unless they leave no samples."""
-        world, moment = self.world, self.moment
+        world, moment, plan = self.world, self.moment, self.lane.plan
         samples, pull = self._prepare()
+        self.pull = pull.strength
         if not len(samples):
             return
         key = world.seed, moment.stage, moment.round, self.client, "batches", len(self.schedules)
-        schedule = world.plan.schedule(samples, rekeyed(self.lane.rng, *key), bool(world.network.batch_norms))
+        schedule = plan.schedule(samples, rekeyed(self.lane.rng, *key), bool(world.network.batch_norms))
+        if (share := world.conditions.share_finished(moment.round, self.client)) is not None:
+            schedule = schedule.cut_short(share)
         self.schedules.append(schedule)
         if world.native is not None:
             start = world.network.parameters if self.holds_network else moment.weights.parameters
             self.holds_network = True
-            self.loss = world.native.train(start, schedule, world.plan, pull)
+            self.loss = world.native.train(start, schedule, plan, pull)
             return
         network = self.model()
         self.seed_globals(f"train {len(self.schedules)}")
-        with network.fast_products(schedule.sizes[0], world.plan.bfloat16):
+        with network.fast_products(schedule.sizes[0], plan.bfloat16):
             if world.stack is not None:
-                self.loss = float(fused.train(network, world.stack, schedule, world.plan, pull))
+                self.loss = float(fused.train(network, world.stack, schedule, plan, pull))
             else:
                 objective = next(iter(self.hooks("objective")), None)
                 hooks = sgd.StepHooks(objective, *map(self.hooks, ("penalty", "gradients", "after_step")))
-                self.loss = float(sgd.train(network, schedule, world.plan, pull, hooks))
+                self.loss = float(sgd.train(network, schedule, plan, pull, hooks))
 
     def _prepare(self) -> tuple[Samples, sgd.Pull]:
         anchor, samples = self.moment.weights.parameters, self.samples
@@ -123,6 +133,17 @@ class Visit:
     @property
     def steps(self) -> int:
         return sum(len(schedule.sizes) for schedule in self.schedules)
+
+    @property
+    def samples_trained(self) -> int:
+        return sum(len(schedule.order) for schedule in self.schedules)
+
+    def squared_change(self) -> float:
+        """How far its parameters are from the global ones."""
+        parameters, start = self.model().parameters, self.moment.weights.parameters
+        if self.world.native is not None:
+            return self.world.native.squared_distance(start)
+        return float(torch.dist(parameters, start)) ** 2
 
     def model(self) -> Network:
         network = self.world.network

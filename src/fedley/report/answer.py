@@ -86,6 +86,11 @@ def cautions(comparison: Comparison) -> list[str]:
         notes.append("The runs differ in protocol or data. Only those that agree in both are ranked together.")
     if any((summary.get("protocol") or {}).get("scored_on") == "validation" for summary in comparison.summaries):
         notes.append("Scores on validation data are shown here; they are not test scores.")
+    leaks: dict[str, dict[str, None]] = {}
+    for outcome in outcomes:
+        if leak := (outcome.summary.get("assumes") or {}).get("leak"):
+            leaks.setdefault(leak, {})[outcome.entry.arm] = None
+    notes += [f"Leak in {listed(list(arms))}: {leak}" for leak, arms in leaks.items()]
     if personal := [outcome.entry.arm for outcome in outcomes if outcome.summary.get("personal")]:
         notes.append(f"Each client was scored with a model of its own in {listed(list(dict.fromkeys(personal)))}.")
     return notes

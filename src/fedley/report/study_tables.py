@@ -140,6 +140,7 @@ def costs_table(comparison: Comparison) -> Table:
     ]
     if any(summary.get("synthetic_samples") for summary in comparison.summaries):
         costs.insert(2, ("Synthetic samples", "synthetic_samples", "{:,.0f}".format))
+        costs.append(("Generation (uncached)", "generation_seconds_uncached", format_seconds))
 
     def cells(setting: Setting, arm: Arm) -> list[str]:
         if not arm.finished:

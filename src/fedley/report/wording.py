@@ -34,6 +34,8 @@ SCORES = (ACCURACY, AFA, AF, B10, AP, AP_FORGETTING)
 
 _ASSUMPTIONS = {
     "raw_replay": "Raw replay",
+    "generator": "Generator",
+    "leak": "Leak",
     "proxy_data": "Proxy data",
     "task_id": "Task id at test time",
     "pretrained": "Pretrained weights",

@@ -1,17 +1,16 @@
-"""Building a stream from settings, or binding a saved one to data."""
+"""Building a stream from settings."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedley.core.errors import Refused
-from fedley.core.files import read_json
 from fedley.core.randomness import frozen_rng
-from fedley.core.settings import STREAM_SHAPE, StreamSettings
-from fedley.streams.orders import draw_orders, split_tasks
-from fedley.streams.partition import client_counts, reserve_counts
-from fedley.streams.stream import RESERVE, STREAM_FORMAT, Indices, Stream, rows_by_class
+from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
+from fedley.streams.orders import Tasks, draw_orders, group_domains, split_tasks
+from fedley.streams.partition import client_counts, few_class_counts, reserve_counts
+from fedley.streams.strata import Domains, Indices, stratify
+from fedley.streams.stream import RESERVE, Stream
 
 MOST_CELLS = 100_000_000
 
@@ -22,94 +21,74 @@ def build_stream(
     classes: tuple[str, ...],
     sites: tuple[str, ...] | None = None,
     site_of_row: Indices | None = None,
+    domains: Domains | None = None,
 ) -> Stream:
     """Tasks, owners and orders each have draws of their own, so changing one setting leaves the others' be."""
     seed = settings.seed if settings.stream_seed is None else settings.stream_seed
     clients = len(sites) if sites else settings.clients
-    if settings.tasks > len(classes):
-        raise Refused(f"{len(classes)} classes cannot form {settings.tasks} tasks. Lower tasks.")
-    if clients * len(classes) > MOST_CELLS:
-        raise Refused(
-            f"{clients:,} clients × {len(classes):,} classes is over the limit of {MOST_CELLS:,}. Lower clients."
-        )
+    tasks = _tasks(settings, seed, len(classes), domains)
+    stages = _stages(settings, len(tasks))
+    _check_size(clients, len(classes), domains, stages)
 
-    class_sizes = np.bincount(labels, minlength=len(classes))
-    reserved = reserve_counts(class_sizes, settings.reserve)
-    dealt = [
-        frozen_rng(seed, "samples", label).permutation(rows)[reserved[label] :]
-        for label, rows in enumerate(rows_by_class(labels, len(classes)))
-    ]
-    shape = settings.model_dump(include=set(STREAM_SHAPE)) | {"clients": clients}
+    strata = stratify(labels, len(classes), domains)
+    sizes = np.array([len(rows) for rows in strata])
+    reserved = reserve_counts(sizes, settings.reserve)
+    dealt = {
+        stratum: frozen_rng(seed, "samples", stratum).permutation(strata[stratum])[reserved[stratum] :]
+        for stratum in np.flatnonzero(sizes).tolist()
+    }
     owners = np.full(len(labels), RESERVE, np.int64)
     if site_of_row is None:
-        counts = client_counts(seed, class_sizes - reserved, clients, settings.alpha, settings.min_samples)
-        for label, rows in enumerate(dealt):
-            owners[rows] = np.repeat(np.arange(clients), counts[:, label])
+        counts = _counts(settings, seed, sizes - reserved, (tuple(range(len(classes))),) if domains else tasks)
+        for stratum, rows in dealt.items():
+            owners[rows] = np.repeat(np.arange(clients), counts[:, stratum])
     else:
-        shape |= {"alpha": None, "min_samples": None}
-        for rows in dealt:
+        for rows in dealt.values():
             owners[rows] = site_of_row[rows]
 
-    return Stream(
-        settings={"seed": seed, **shape},
-        classes=classes,
-        tasks=split_tasks(seed, len(classes), settings.tasks),
-        orders=draw_orders(seed, clients, settings.tasks, settings.rho),
-        labels=labels,
-        owners=owners,
-        sites=sites,
-    )
+    shape = recorded_shape(settings, clients, len(tasks), stages, bool(sites))
+    orders = draw_orders(seed, clients, len(tasks), settings.rho, stages)
+    return Stream({"seed": seed, **shape}, classes, tasks, orders, labels, owners, sites, domains)
 
 
-def is_saved_stream(path: Path) -> bool:
-    try:
-        return path.is_file() and {"digest", "orders", "owners"} <= read_json(path, STREAM_FORMAT).keys()
-    except Refused:
-        return False
+def recorded_shape(settings: StreamSettings, clients: int, tasks: int, stages: int, has_sites: bool) -> dict[str, Any]:
+    """What a stream was built from, with None for each setting that did not apply."""
+    shape = {key: getattr(settings, key) for key in STREAM_SHAPE}
+    shape |= {"clients": clients, "tasks": tasks, "stages": stages if stages > tasks else None}
+    if has_sites:
+        return shape | dict.fromkeys(("alpha", "skew", "classes_per_client", "min_samples"))
+    return shape | dict.fromkeys(("alpha", "skew") if settings.classes_per_client else ())
 
 
-def load_stream(path: Path, labels: Indices, classes: tuple[str, ...]) -> Stream:
-    document = read_json(path, STREAM_FORMAT)
-    try:
-        stream = _bind(document, path, labels, classes)
-        shape = stream.settings
-        # The digest does not cover these, yet a run records them as its own.
-        StreamSettings.model_validate(
-            {key: value for key, value in shape.items() if value is not None or not stream.sites}, strict=True
-        )
-        intact = (
-            stream.digest == document["digest"]
-            and stream.counts.tolist() == document["counts"]
-            and shape.keys() == {"seed", *STREAM_SHAPE}
-            and (shape["clients"], shape["tasks"]) == stream.orders.shape
-        )
-    except Refused:
-        raise
-    except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
-        intact = False
-    if not intact:
-        raise Refused(f"{path} is not a stream as Fedley saved it. Build it again with `fedley stream`.")
-    return stream
+def _tasks(settings: StreamSettings, seed: int, classes: int, domains: Domains | None) -> Tasks:
+    members, kind = (len(domains.names), "domains") if domains else (classes, "classes")
+    if settings.tasks > members:
+        raise Refused(f"{members} {kind} cannot form {settings.tasks} tasks. Lower tasks.")
+    if domains:
+        return group_domains(members, settings.tasks if "tasks" in settings.model_fields_set else members)
+    return split_tasks(seed, classes, settings.tasks)
 
 
-def _bind(document: dict[str, Any], path: Path, labels: Indices, classes: tuple[str, ...]) -> Stream:
-    by_class = rows_by_class(labels, len(classes))
-    saved_sizes = [len(of_class) for of_class in document["owners"]]
-    if tuple(document["classes"]) != classes or saved_sizes != [len(rows) for rows in by_class]:
-        raise Refused(
-            f"{path} was built for other data: its {len(saved_sizes)} classes with {sum(saved_sizes):,} training "
-            f"samples differ in name or size from this data's {len(classes)} with {len(labels):,}. Give the "
-            "data that it was built for, or build a new stream."
-        )
-    owners = np.empty(len(labels), np.int64)
-    for rows, of_class in zip(by_class, document["owners"], strict=True):
-        owners[rows] = of_class
-    return Stream(
-        settings=document["settings"],
-        classes=classes,
-        tasks=tuple(map(tuple, document["tasks"])),
-        orders=np.array(document["orders"], np.int64),
-        labels=labels,
-        owners=owners,
-        sites=tuple(document["sites"]) if document["sites"] else None,
-    )
+def _stages(settings: StreamSettings, tasks: int) -> int:
+    stages = settings.stages or tasks
+    if stages < tasks:
+        raise Refused(f"stages = {stages} is too few for each client to meet all {tasks} tasks. Raise it.")
+    if tasks == 1 < stages:
+        raise Refused(f"stages = {stages} makes tasks recur, but there is only one. Raise tasks, or rounds instead.")
+    return stages
+
+
+def _check_size(clients: int, classes: int, domains: Domains | None, stages: int) -> None:
+    widths = {f"{classes:,} classes": classes, f"{stages:,} stages": stages}
+    if domains:
+        widths[f"{classes:,} classes × {len(domains.names):,} domains"] = classes * len(domains.names)
+    for words, width in widths.items():
+        if clients * width > MOST_CELLS:
+            raise Refused(f"{clients:,} clients × {words} is over the limit of {MOST_CELLS:,}. Lower clients.")
+
+
+def _counts(settings: StreamSettings, seed: int, sizes: Indices, class_groups: Tasks) -> Indices:
+    clients, fewest = settings.clients, settings.min_samples
+    if settings.classes_per_client:
+        return few_class_counts(seed, sizes, clients, class_groups, settings.classes_per_client, fewest)
+    return client_counts(seed, sizes, clients, settings.alpha, settings.skew, fewest)

@@ -68,6 +68,7 @@ def _train(
 ) -> None:
     settings, world = setup.settings, setup.world
     federation = setup.federation(pool, folder)
+    federation.say = display.say
     # This may refuse a damaged checkpoint, so it comes before the results of a shorter run are removed.
     loop = RoundLoop(federation, folder, settings)
     folders.begin(folder, setup.identity, setup.config, world.stream)
@@ -101,7 +102,7 @@ def _train(
         save_model(folder / MODEL, federation, settings)
         if not any(record["returned"] for record in Run(folder).rounds):
             display.warn("No update was accepted in any round, so the scores are those of the untrained model.")
-    write_json(folder / SUMMARY, summarise(federation, loop.history, divergence), durable=True)
+    write_json(folder / SUMMARY, summarise(federation, loop.history, Run(folder).rounds, divergence), durable=True)
 
 
 def _in_brief(record: Mapping[str, Any]) -> str:

@@ -45,9 +45,9 @@ def standing(folder: Path, identity: Identity) -> Standing:
     except (AttributeError, KeyError, TypeError):
         raise Refused(f"{folder / IDENTITY} is damaged. Restore it, or choose another --out.") from None
     if differences.keys() == {"rounds"}:
-        if more_rounds and identity.settings["tasks"] == 1:
+        if more_rounds and identity.extensible:
             return "shorter"
-        differences["rounds"] += ", and rounds can only be added, to a run of one task"
+        differences["rounds"] += ", and rounds can only be added, to a run of one task with a constant lr_schedule"
     if differences:
         raise Refused(
             f"{folder} holds another run: {some_of(differences.values(), 3)}. Choose another --out, or go back "

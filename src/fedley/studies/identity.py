@@ -11,7 +11,7 @@ from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.parts.part import Part
 
 #: Files may move, since their digests stand for them.
-_NOT_DECISIVE = (*EXECUTION_KEYS, "data", "stream")
+_NOT_DECISIVE = (*EXECUTION_KEYS, "data", "stream", "proxy_data")
 _CONTENT = {
     "data_digest": "the data's content differs",
     "stream_digest": "the stream differs",
@@ -46,10 +46,15 @@ class Identity:
         return {"settings": self.settings, **self.digests}
 
     @property
+    def extensible(self) -> bool:
+        """Whether its first rounds are the same however many follow."""
+        return bool(self.settings["tasks"] == 1 and self.settings["lr_schedule"] == "constant")
+
+    @property
     def short_digest(self) -> str:
         """Stays the same when rounds extend a run."""
         lasting = {key: value for key, value in self.settings.items() if value != self.defaults.get(key)}
-        if self.settings["tasks"] == 1:
+        if self.extensible:
             lasting.pop("rounds", None)
         return hashlib.sha256(json.dumps([lasting, self.digests], sort_keys=True).encode()).hexdigest()[:8]
 

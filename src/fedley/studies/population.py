@@ -1,12 +1,20 @@
 """The data and its stream, with the settings that turn out to describe them. None of it needs PyTorch."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from fedley.core.errors import Refused
-from fedley.core.settings import STREAM_SHAPE, Settings
+import numpy as np
+
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.settings import Settings
+from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.data import Dataset, load_dataset
-from fedley.streams.build import build_stream, load_stream
+from fedley.streams.build import build_stream
+from fedley.streams.released import Released, find_released, released_name, released_streams
+from fedley.streams.saved import load_stream
+from fedley.streams.strata import Domains
 from fedley.streams.stream import Stream
 from fedley.studies.request import Request, absolute
 
@@ -22,41 +30,88 @@ class Population:
 def populate(request: Request, dataset: Dataset | None = None) -> Population:
     """`dataset` spares reading the request's data again."""
     settings = request.settings
-    dataset = dataset or load_dataset(settings, request.data)
     given = settings.model_dump(include=settings.model_fields_set)
-    labels, warnings = dataset.train.labels, []
+    # Before the data is read, which may mean a download.
+    source = None if settings.stream is None else _find(settings.stream, given.get("stream_seed", settings.seed))
+    dataset = dataset or load_dataset(settings, request.data)
+    labels, domains = dataset.train.labels, _domains_of(dataset)
     paths = {"data": absolute(settings.data) if request.data is None else settings.data}
-    if settings.stream is None:
-        stream = build_stream(settings, labels, dataset.classes, dataset.sites, dataset.train.sites)
-        replaced = [key for key in STREAM_SHAPE if key in given and given[key] != stream.settings[key]]
-        if replaced:
-            warnings.append(f"Ignoring {' and '.join(replaced)}: the client column decides who holds what.")
+    if source is None:
+        stream = build_stream(settings, labels, dataset.classes, dataset.sites, dataset.train.sites, domains)
+    elif isinstance(source, Released):
+        stream = _build_released(source, dataset)
+        _check_agreement(stream, dataset, given, source.name)
     else:
-        path = Path(settings.stream).expanduser()
-        stream = load_stream(path, labels, dataset.classes)
-        paths["stream"] = str(path.absolute())
-        _check_saved(stream, dataset, given, path)
+        stream = load_stream(source, labels, dataset.classes, domains)
+        _check_agreement(stream, dataset, given, str(source))
+        paths["stream"] = str(source.absolute())
 
+    stream = replace(stream, name=released_name(stream.digest, dataset.name))
     shape = {key: stream.settings[key] for key in STREAM_SHAPE if stream.settings[key] is not None}
-    settings = settings.model_copy(update=shape | paths)
-    if settings.rho and settings.tasks == 1:
-        warnings.append("rho has no effect with one task.")
-    elif 0 < settings.rho <= 1 / (settings.tasks + 1):
-        warnings.append(
-            f"With {settings.tasks} tasks, a rho of 1/{settings.tasks + 1} or less changes no client's order."
+    return Population(settings.model_copy(update=shape | paths), dataset, stream, tuple(_warnings(stream, given)))
+
+
+def _find(name: str, seed: int) -> Released | Path:
+    path = Path(name).expanduser()
+    if released := find_released(name, seed):
+        return released
+    if not path.exists() and path.name == name and path.suffix != ".json":
+        families = {each.family for each in released_streams()}
+        raise unknown_name("stream", name, families, ", which is neither a file nor in `fedley list streams`")
+    return path
+
+
+def _domains_of(dataset: Dataset) -> Domains | None:
+    names, of_row = dataset.domains, dataset.train.domains
+    return None if names is None or of_row is None else Domains(names, of_row)
+
+
+def _build_released(released: Released, dataset: Dataset) -> Stream:
+    sizes, data = np.bincount(dataset.train.labels), released.data["data"]
+    if dataset.name != data or tuple(sizes) != released.class_sizes or dataset.sites or dataset.domains:
+        flags = " ".join(f"--{key} {released.shape[key]:g}" for key in ("clients", "tasks", "alpha", "rho"))
+        extent = " to ".join(f"{size:,}" for size in sorted({sizes.min(), sizes.max()}))
+        besides = ", with sites" if dataset.sites else ", with domains" if dataset.domains else ""
+        raise Refused(
+            f"{released.name} is for the published {data}: {len(released.class_sizes)} classes of "
+            f"{released.class_sizes[0]:,} training samples. This data is {dataset.name}: {len(sizes):,} classes of "
+            f"{extent}{besides}. Give the full {data}, or for a stream of that shape on this data, {flags}."
         )
-    return Population(settings, dataset, stream, tuple(warnings))
+    stream = build_stream(StreamSettings(seed=released.seed, **released.shape), dataset.train.labels, dataset.classes)
+    if stream.digest != released.digest:
+        raise Refused(
+            f"This machine does not draw {released.name} as it was released. Save it on another with `fedley "
+            "stream`, and give that file."
+        )
+    return stream
 
 
-def _check_saved(stream: Stream, dataset: Dataset, given: dict[str, object], path: Path) -> None:
-    for key, saved in {**stream.settings, "stream_seed": stream.settings["seed"]}.items():
-        if key != "seed" and given.get(key, saved) != saved:
-            raise Refused(
-                f"{key} = {given[key]} is given, but the stream {path} was built with {saved}. Leave {key} "
-                "out, or build another stream."
-            )
+def _contradicted(stream: Stream, given: dict[str, Any]) -> dict[str, Any]:
+    """The stream's own value of each setting that was given otherwise."""
+    own = {key: stream.settings[key] for key in STREAM_SHAPE}
+    own |= {"stages": stream.stages, "stream_seed": stream.settings["seed"]}
+    return {key: value for key, value in own.items() if given.get(key, value) != value}
+
+
+def _check_agreement(stream: Stream, dataset: Dataset, given: dict[str, Any], name: str) -> None:
+    for key, own in _contradicted(stream, given).items():
+        raise Refused(
+            f"{key} = {given[key]} is given, but the stream {name} was built "
+            f"{'without it' if own is None else f'with {own}'}. Leave {key} out, or use another stream."
+        )
     if stream.sites != dataset.sites:
         raise Refused(
-            f"The stream {path} and the data do not have the same sites. Give the --client-column that it was "
+            f"The stream {name} and the data do not have the same sites. Give the --client-column that it was "
             "built with, if any."
         )
+
+
+def _warnings(stream: Stream, given: dict[str, Any]) -> Iterator[str]:
+    if replaced := _contradicted(stream, given):
+        decider = "the client column" if stream.sites else "classes_per_client"
+        yield f"Ignoring {' and '.join(replaced)}: {decider} decides who holds what."
+    tasks, rho = len(stream.tasks), stream.settings["rho"]
+    if rho and tasks == 1:
+        yield "rho has no effect with one task."
+    elif 0 < rho <= 1 / (tasks + 1):
+        yield f"With {tasks} tasks, a rho of 1/{tasks + 1} or less changes no client's order."

@@ -38,7 +38,9 @@ def build_part(entry: object, tables: Mapping[str, Mapping[str, Any]], kind: str
             return found
         return validated(type(found), {**dict(found), **tables[found.name]}, f"{found.name}.")
     if isinstance(found, type) and issubclass(found, Part):
-        return validated(found, tables.get(found.name, {}), f"{found.name}.")
+        followed = tables.get(found.follows or "", {})
+        shared = {key: value for key, value in followed.items() if key in found.model_fields}
+        return validated(found, {**shared, **tables.get(found.name, {})}, f"{found.name}.")
     raise Refused(f"{found!r} cannot be part of a {kind}. Give a name, or a subclass of fedley.Part.")
 
 

@@ -13,6 +13,7 @@ from fedley.core.settings import Settings
 from fedley.core.validation import validated
 from fedley.methods import name_or_reference, registered
 from fedley.models import MODELS, ModelFunction
+from fedley.streams.released import implied_settings
 
 #: Stands in the settings for data that was passed in Python.
 IN_MEMORY = "<in memory>"
@@ -46,6 +47,7 @@ def read_request(values: Mapping[str, Any]) -> Request:
         table, _, name = key.partition(".")
         tables.setdefault(table, {})[name] = values[key]
 
+    plain = implied_settings(plain) | plain
     for key in PATH_KEYS:
         if isinstance(plain.get(key), os.PathLike):
             plain[key] = str(Path(plain[key]).absolute())

@@ -1,30 +1,37 @@
 """A run that is ready to train. Every refusal that does not concern its folder is made here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of
 from fedley.core.settings import Settings
+from fedley.data import Dataset, load_dataset
 from fedley.engine.federation import Federation
 from fedley.engine.pool import Executor, Pool
+from fedley.engine.scored import scored_tasks
 from fedley.engine.store import ClientStore
-from fedley.engine.traffic import Attendance
+from fedley.engine.traffic import Attendance, Links
 from fedley.models import MODELS, find_model
-from fedley.parts.scene import World
+from fedley.parts.proxy import altered
+from fedley.parts.world import World
 from fedley.records.run import CHECKPOINT
 from fedley.studies.fingerprint import code_digest
 from fedley.studies.identity import Identity
 from fedley.studies.population import Population
 from fedley.studies.recipe import build_method, settings_of
-from fedley.studies.request import Request
+from fedley.studies.request import Request, absolute
 from fedley.training.blueprint import draw_up
 from fedley.training.hardware import choose_device, fits_on_device, speeds_up_bfloat16, worker_conditions
-from fedley.training.schedule import LocalPlan
 from fedley.training.weights import is_finite
+
+#: Data in one place crosses no network. Wrong labels stay wrong.
+_NO_NETWORK = dict.fromkeys(("dropout", "outage", "stragglers", "rogue_clients"), 0.0) | dict.fromkeys(
+    ("link_speed", "compute_speed", "deadline")
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,10 @@ class Setup:
     def federation(self, executor: Executor, folder: Path) -> Federation:
         settings = self.settings
         store = ClientStore(folder / CHECKPOINT, [part.name for part in self.world.method.parts])
-        attendance = Attendance(settings.seed, settings.participation, settings.dropout)
+        links = None
+        if settings.outage:
+            links = Links(settings.seed, self.world.stream.clients, settings.outage, settings.outage_length)
+        attendance = Attendance(settings.seed, settings.participation, settings.dropout, links)
         return Federation(self.world, attendance, executor, store)
 
 
@@ -51,23 +61,19 @@ def set_up(request: Request, population: Population) -> Setup:
         blueprint = draw_up(
             model, dataset.input_shape, len(dataset.classes), settings.seed, population.stream.task_of_class
         )
-        world = World(
-            seed=settings.seed,
-            dataset=dataset,
-            stream=population.stream,
-            blueprint=blueprint,
-            method=method,
-            plan=LocalPlan.of(settings),
-            device=device,
-            memory=settings.memory,
-            validating=settings.score_on == "validation",
-            resident=fits_on_device(device, dataset.train.inputs.nbytes + dataset.test.inputs.nbytes),
-        )
+        resident = fits_on_device(device, dataset.train.inputs.nbytes + dataset.test.inputs.nbytes)
+        if method.pools:
+            settings = settings.model_copy(update=_NO_NETWORK)
+        world = World(settings, dataset, population.stream, blueprint, method, device, resident)
+        other = _proxy_data(settings)
+        world.altered_proxy = altered(settings, dataset, world.proxy_rows, other)
+        _check_conditions(world)
         _check_scorable(world)
         config = _config(settings, world)
-        code = code_digest(method, None if settings.model in MODELS else blueprint.module)
-        identity = Identity.of(config, method.parts, dataset.digest, population.stream.digest, code)
-        setup = Setup(settings, world, config, identity, population.warnings + _warnings(settings, device))
+        code = code_digest(method, None) if settings.model in MODELS else code_digest(method, blueprint.module, model)
+        data = dataset.digest + (other.digest if other else "")
+        identity = Identity.of(config, method.parts, data, population.stream.digest, code)
+        setup = Setup(settings, world, config, identity, population.warnings + _warnings(world))
         with Pool(1) as pool:
             pool.bind(world, print)
             federation = setup.federation(pool, Path())
@@ -82,8 +88,9 @@ def set_up(request: Request, population: Population) -> Setup:
 
 def _config(settings: Settings, world: World) -> dict[str, Any]:
     unused = {"epochs"} if settings.local_steps else set()
-    if world.stream.settings["alpha"] is None:
-        unused |= {"alpha", "min_samples"}
+    unused |= {key for key, value in world.stream.settings.items() if value is None}
+    if settings.proxy_data:
+        settings = settings.model_copy(update={"proxy_data": absolute(settings.proxy_data)})
     tables = {part.name: settings_of(part) for part in world.method.parts}
     values = settings.model_dump(exclude=unused, exclude_none=True)
     return values | {name: table for name, table in tables.items() if table}
@@ -93,9 +100,9 @@ def _check_scorable(world: World) -> None:
     stream = world.stream
     if not stream.counts.any():
         raise Refused("No client has any samples. Lower reserve, or give more data.")
-    scored = np.bincount(stream.task_of_class[world.scored.labels], minlength=len(stream.tasks))
+    scored = np.bincount(scored_tasks(world), minlength=len(stream.tasks))
     for task in np.flatnonzero(scored == 0).tolist():
-        classes = some_of(stream.classes[label] for label in stream.tasks[task])
+        classes = some_of(stream.members(task))
         if world.validating:
             raise Refused(
                 f"Task {task} ({classes}) has no validation samples, which are half of the reserve. Raise "
@@ -104,7 +111,33 @@ def _check_scorable(world: World) -> None:
         raise Refused(f"Task {task} ({classes}) has no test samples, so no score. Lower tasks, or add some.")
 
 
-def _warnings(settings: Settings, device: torch.device) -> tuple[str, ...]:
-    if settings.precision == "bfloat16" and not speeds_up_bfloat16(device):
+def _proxy_data(settings: Settings) -> Dataset | None:
+    if settings.proxy_data is None:
+        return None
+    shared = settings.model_dump(include={"image_size", "backbone", "backbone_pixels"})
+    return load_dataset(DataSettings(data=settings.proxy_data, **shared))
+
+
+def _check_conditions(world: World) -> None:
+    settings, method = world.settings, world.method
+    if settings.augment != "none" and len(world.dataset.input_shape) != 3:
+        raise Refused("augment is for images, and these inputs are vectors. Leave it out.")
+    if world.stream.domains and len(world.stream.tasks) > 1:
+        for part in filter(lambda part: part.needs_class_tasks, method.parts):
+            raise Refused(
+                f"{part.name} tells old classes from new ones, but these tasks are domains, which share every class. "
+                "Use a method such as replay, derpp, lwf or ewc, or leave out rotations or domain_column."
+            )
+    if settings.rogue_clients and (holder := method.holder("round")):
+        raise Refused(f"{holder.name}'s clients send no update for rogue_clients to replace. Leave one of them out.")
+
+
+def _warnings(world: World) -> tuple[str, ...]:
+    settings = world.settings
+    if settings.precision != "bfloat16":
+        return ()
+    if not speeds_up_bfloat16(world.device):
         return ("This processor has no bfloat16 instructions, so float32 is likely faster as well as exact.",)
+    if replace(world, settings=settings.model_copy(update={"precision": "float32"})).native is not None:
+        return ("In float32 this model trains by compiled code, which is likely faster than bfloat16 as well.",)
     return ()

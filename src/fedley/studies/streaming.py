@@ -14,4 +14,9 @@ def stream(config: str | Path | None = None, **settings: Any) -> Stream:
     population = populate(read_request(gather(config, settings)))
     for warning in population.warnings:
         Display().warn(warning)
+    if population.dataset.held_out:
+        Display().warn(
+            "A fifth of this data was held out for testing, so the stream's indices count the rest, not the rows that "
+            "you gave. To index your own rows, give a test split too."
+        )
     return population.stream

@@ -14,6 +14,7 @@ def train(network: Network, stack: Stack, schedule: Schedule, plan: LocalPlan, p
     """As `sgd.train` with no hooks."""
     layers = stack.layers(network, network.parameters)
     in_trunk = network.trainable[: stack.first]
+    constant, factor = pull.constant_term()
     likelihoods = []
     for batch in training_batches(network, schedule):
         features = batch.inputs
@@ -36,10 +37,10 @@ def train(network: Network, stack: Stack, schedule: Schedule, plan: LocalPlan, p
             below = (errors[-1] @ layers[0][0]).view(features.shape)
             trunk_gradients = torch.autograd.grad(features, in_trunk, below, materialize_grads=True)
 
-        if pull.strength:
-            network.parameters.lerp_(pull.anchor, plan.lr * pull.strength)
-        if pull.correction is not None:
-            network.parameters.add_(pull.correction, alpha=-plan.lr)
+        if pull.strength or plan.weight_decay:
+            network.parameters.mul_(1 - plan.lr * (pull.strength + plan.weight_decay))
+        if constant is not None:
+            network.parameters.add_(constant, alpha=plan.lr * factor)
         if in_trunk:
             descend(in_trunk, trunk_gradients, plan.lr)
         for (weight, bias), activation, error in zip(layers, activations, reversed(errors), strict=True):

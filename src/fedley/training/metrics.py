@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedley.streams.strata import Indices, rows_by_class
 from fedley.streams.stream import Stream
 
 Floats = NDArray[np.float64]
@@ -16,7 +17,7 @@ SCORES = ("accuracy", "afa", "af", "b10", "ap", "ap_forgetting", "per_class", "p
 
 @dataclass(frozen=True)
 class Tally:
-    """Test samples, and those predicted rightly, by class: in one row for all, or in a row for each client."""
+    """Test samples, and those predicted rightly, by stratum: in one row for all, or in a row for each client."""
 
     hits: NDArray[np.int64]
     totals: NDArray[np.int64]
@@ -29,14 +30,14 @@ class Tally:
 def final_scores(stages: list[Tally], stream: Stream, own_rows: bool) -> dict[str, Any]:
     """A run's scores from each stage's tally. With `own_rows`, clients were tested on rows of their own."""
     last = stages[-1]
-    tasks = [list(classes) for classes in stream.tasks]
-    everything = [list(range(len(stream.classes)))]
+    tasks = rows_by_class(stream.task_of_stratum, len(stream.tasks))
+    everything = [np.arange(len(stream.task_of_stratum))]
     task_scores = np.array(
         [[_ratio(tally.hits[:, task].sum(), tally.totals[:, task].sum()) for task in tasks] for tally in stages]
     )
     per_client = _client_scores(last, stream, everything, own_rows)[:, 0]
     by_task = np.array([_client_scores(tally, stream, tasks, own_rows) for tally in stages])
-    per_class = _ratio(last.hits.sum(axis=0), last.totals.sum(axis=0))
+    per_class = _ratio(*(each.reshape(-1, len(stream.classes)).sum(axis=0) for each in (last.hits, last.totals)))
     return dict.fromkeys(SCORES) | {
         "accuracy": last.accuracy,
         "afa": float(task_scores[-1].mean()),
@@ -49,12 +50,17 @@ def final_scores(stages: list[Tally], stream: Stream, own_rows: bool) -> dict[st
 
 
 def average_forgetting(scores: Floats, orders: NDArray[np.int64]) -> float | None:
-    """Each client's best score on a task since it met it, less the final one. `scores` is stage × client × task."""
-    stages, clients = scores.shape[:2]
-    drops = np.empty((clients, stages - 1))
-    for met in range(stages - 1):
-        since = scores[met:, np.arange(clients), orders[:, met]]
-        drops[:, met] = since[:-1].max(axis=0) - since[-1]
+    """Each client's best score on a task since it first met it, less the final one, but for the task that it ends on.
+
+    `scores` is stage × client × task.
+    """
+    clients = np.arange(len(orders))
+    best, met = np.full(scores.shape[1:], np.nan), np.zeros(scores.shape[1:], bool)
+    for stage, scored in enumerate(scores[:-1]):
+        met[clients, orders[:, stage]] = True
+        best = np.where(met, np.fmax(best, scored), np.nan)
+    drops = best - scores[-1]
+    drops[clients, orders[:, -1]] = np.nan
     scorable = drops[~np.isnan(drops).all(axis=1)]
     return float(np.nanmean(scorable, axis=1).mean()) if len(scorable) else None
 
@@ -64,12 +70,12 @@ def worst_tenth(per_client: Floats) -> float | None:
     return float(ranked[: math.ceil(len(ranked) / 10)].mean()) if len(ranked) else None
 
 
-def _client_scores(tally: Tally, stream: Stream, groups: list[list[int]], own_rows: bool) -> Floats:
-    """Client × group of classes: recalls weighted by the client's mix. NaN where it holds or is tested on none."""
+def _client_scores(tally: Tally, stream: Stream, groups: list[Indices], own_rows: bool) -> Floats:
+    """Client × group of strata: recalls weighted by the client's mix. NaN where it holds or is tested on none."""
     scores = np.empty((stream.clients, len(groups)))
-    for column, classes in enumerate(groups):
-        totals, held = tally.totals[:, classes], stream.counts[:, classes]
-        recalls = tally.hits[:, classes] / np.maximum(totals, 1)
+    for column, strata in enumerate(groups):
+        totals, held = tally.totals[:, strata], stream.held[:, strata]
+        recalls = tally.hits[:, strata] / np.maximum(totals, 1)
         mix = totals * held.any(axis=1, keepdims=True) if own_rows else held * (totals > 0)
         scores[:, column] = _ratio((mix * recalls).sum(axis=1), mix.sum(axis=1))
     return scores

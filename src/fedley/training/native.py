@@ -45,7 +45,7 @@ class _Job(ctypes.Structure):
 
 def find_layout(network: Network, stack: Stack, input_shape: tuple[int, ...], plan: LocalPlan) -> Layout | None:
     """None unless the compiled code computes just what the model does."""
-    if network.device.type != "cpu" or plan.bfloat16 or plan.batch_size > LARGEST_BATCH:
+    if network.device.type != "cpu" or plan.bfloat16 or plan.augment != "none" or plan.batch_size > LARGEST_BATCH:
         return None
     layout: Layout = []
     if stack.trunk is not None:
@@ -94,6 +94,7 @@ class NativeTrainer:
 
     def __init__(self, library: ctypes.CDLL, network: Network, layout: Layout, source: Source) -> None:
         self._library, self._network = library, network
+        library.squared_distance.restype = c_double
         self._layout = np.array(layout, np.int64)
         self._data = np.ascontiguousarray(source.raw, np.uint8 if source.dtype == torch.uint8 else np.float32)
         self._mean = source.standardise.mean.expand(source.shape).contiguous()
@@ -127,7 +128,7 @@ class NativeTrainer:
             hidden=_address(hidden),
             anchor=_address(anchor),
             lr=plan.lr,
-            keep=1 - plan.lr * pull.strength,
+            keep=1 - plan.lr * (pull.strength + plan.weight_decay),
             pull=plan.lr * factor,
         )
         status = self._library.train(ctypes.byref(self._model), ctypes.byref(job))
@@ -136,6 +137,11 @@ class NativeTrainer:
         if status == _OUT_OF_RANGE:
             raise IndexError("A sample's row or label is out of range.")
         return float(job.loss) / len(order)
+
+    def squared_distance(self, start: Tensor) -> float:
+        """Of the parameters from `start`, in one pass and with no temporary."""
+        addresses = map(c_void_p, (self._model.parameters, start.data_ptr()))
+        return float(self._library.squared_distance(*addresses, c_int64(start.numel())))
 
 
 def _address(tensor: Tensor | None) -> int | None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedley.core.settings import Settings
+from fedley.training.augmentation import Moves, draw_moves, moved
 from fedley.training.samples import Batch, Indices, Samples
 
 
@@ -16,35 +17,59 @@ class Schedule:
     #: Positions in `samples`, step after step, and how many each step takes.
     order: Indices
     sizes: list[int]
+    #: How each image in `order` is augmented.
+    moves: Moves | None = None
 
     def batches(self) -> Iterator[Batch]:
         """Inputs are prepared for many steps at once, which spares a GPU a transfer each step."""
-        steps_at_once = max(1, self.samples.source.chunk // self.sizes[0])
+        source = self.samples.source
+        steps_at_once = max(1, source.chunk // self.sizes[0])
         done = 0
         for first in range(0, len(self.sizes), steps_at_once):
             sizes = self.sizes[first : first + steps_at_once]
-            chunk = self.samples.batch(self.order[done : done + sum(sizes)])
-            done += len(chunk)
-            start = 0
+            span = slice(done, done + sum(sizes))
+            chunk = self.samples.batch(self.order[span])
+            if self.moves is not None:
+                chunk = replace(chunk, inputs=moved(chunk.inputs, source.on_device(self.moves[span])))
+            done, start = span.stop, 0
             for size in sizes:
                 yield chunk[start : start + size]
                 start += size
 
+    def cut_short(self, share: float) -> "Schedule":
+        """Its first steps: at least one, and if it has several, not all."""
+        sizes = self.sizes[: 1 + int(share * (len(self.sizes) - 1))]
+        return replace(self, order=self.order[: sum(sizes)], sizes=sizes)
+
 
 @dataclass(frozen=True)
 class LocalPlan:
-    """The settings of local training."""
+    """The settings of local training in one round."""
 
     lr: float
     batch_size: int
     epochs: int = 1
     local_steps: int | None = None
     bfloat16: bool = False
+    optimizer: str = "sgd"
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+    augment: str = "none"
 
     @classmethod
-    def of(cls, settings: Settings) -> "LocalPlan":
-        bfloat16 = settings.precision == "bfloat16"
-        return cls(settings.lr, settings.batch_size, settings.epochs, settings.local_steps, bfloat16)
+    def of(cls, settings: Settings, round: int = 1) -> "LocalPlan":
+        done = max(0, round - 1) % settings.rounds
+        lr = settings.lr * settings.lr_decay**done
+        if settings.lr_schedule == "cosine":
+            lr *= (1 + math.cos(math.pi * done / settings.rounds)) / 2
+        shared = {name: getattr(settings, name) for name in cls.__dataclass_fields__.keys() - {"lr", "bfloat16"}}
+        return cls(lr=lr, bfloat16=settings.precision == "bfloat16", **shared)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a step needs no gradient of the whole model at once, as the fast paths require."""
+        return self.optimizer == "sgd" and not self.momentum and self.clip_norm is None
 
     def schedule(self, samples: Samples, rng: np.random.Generator, batch_norm: bool) -> Schedule:
         """Shuffled passes that drop nothing. Under batch norm, a last lone sample joins the batch before it."""
@@ -55,7 +80,8 @@ class LocalPlan:
         passes = math.ceil(self.local_steps / len(one_pass)) if self.local_steps else self.epochs
         sizes = (one_pass * passes)[: self.local_steps]
         order = np.concatenate([rng.permutation(len(samples)) for _ in range(passes)])
-        return Schedule(samples, order[: sum(sizes)], sizes)
+        moves = None if self.augment == "none" else draw_moves(rng, sum(sizes), samples.source.shape, self.augment)
+        return Schedule(samples, order[: sum(sizes)], sizes, moves)
 
     def workload(self, sizes: Indices) -> Indices:
         """About how many samples clients of these sizes train on in a round."""

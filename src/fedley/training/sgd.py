@@ -1,4 +1,4 @@
-"""Local SGD by autograd, for any module and any hooks. The fast paths are tested against this."""
+"""Local training by autograd, for any module and any hooks. The fast paths are tested against this."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,6 +11,8 @@ from torch.nn.functional import cross_entropy
 from fedley.training.network import Network, Outputs
 from fedley.training.samples import Batch
 from fedley.training.schedule import LocalPlan, Schedule
+
+ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 
 Loss = Callable[[Batch, Outputs], Tensor]
 
@@ -41,9 +43,8 @@ class Pull:
 def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hooks: StepHooks) -> Tensor:
     """Train in place. Returns the objective's mean over the samples, as a tensor so that no step waits."""
     total = torch.zeros((), device=network.device)
-    needs_vector = hooks.gradients or pull.strength or pull.correction is not None
-    gradient = torch.empty_like(network.parameters) if needs_vector else None
-    pieces = [] if gradient is None else network.split(gradient)
+    extras = hooks.gradients or pull.strength or pull.correction is not None or plan.weight_decay
+    optimiser = _FlatOptimiser(network, plan, pull, hooks) if extras or not plan.is_plain else None
     for batch in training_batches(network, schedule):
         with torch.enable_grad(), arithmetic(network, plan):
             outputs = network(batch.inputs)
@@ -55,21 +56,53 @@ def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hoo
         gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
         with torch.no_grad():
             total.add_(objective, alpha=len(batch))
-            if gradient is None:
+            if optimiser is None:
                 descend(network.trainable, gradients, plan.lr)
             else:
-                for piece, values in zip(pieces, gradients, strict=True):
-                    piece.copy_(values.to_dense())
-                if pull.strength:
-                    gradient.add_(network.parameters - pull.anchor, alpha=pull.strength)
-                if pull.correction is not None:
-                    gradient.add_(pull.correction)
-                for correct in hooks.gradients:
-                    correct(gradient)
-                network.parameters.add_(gradient, alpha=-plan.lr)
+                optimiser.step(gradients)
             for after_step in hooks.after_step:
                 after_step()
     return total / len(schedule.order)
+
+
+class _FlatOptimiser:
+    """SGD and Adam as `torch.optim` has them, on one vector. Importing that would cost every worker seconds."""
+
+    def __init__(self, network: Network, plan: LocalPlan, pull: Pull, hooks: StepHooks) -> None:
+        self._parameters, self._plan, self._pull, self._hooks = network.parameters, plan, pull, hooks
+        self._gradient = torch.empty_like(network.parameters)
+        self._pieces = network.split(self._gradient)
+        moments = 2 if plan.optimizer == "adam" else int(plan.momentum > 0)
+        self._moments = [torch.zeros_like(network.parameters) for _ in range(moments)]
+        self._steps = 0
+
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        plan, pull, gradient = self._plan, self._pull, self._gradient
+        torch._foreach_copy_(self._pieces, [each.to_dense() for each in gradients])
+        # Only the loss's own gradient is clipped, so that a correction keeps its meaning.
+        if plan.clip_norm is not None:
+            gradient.mul_((plan.clip_norm / gradient.norm()).clamp_(max=1))
+        if plan.weight_decay:
+            gradient.add_(self._parameters, alpha=plan.weight_decay)
+        if pull.strength:
+            gradient.add_(self._parameters - pull.anchor, alpha=pull.strength)
+        if pull.correction is not None:
+            gradient.add_(pull.correction)
+        for correct in self._hooks.gradients:
+            correct(gradient)
+
+        self._steps += 1
+        if plan.optimizer == "adam":
+            mean, square = self._moments
+            mean.lerp_(gradient, 1 - ADAM_BETAS[0])
+            square.mul_(ADAM_BETAS[1]).addcmul_(gradient, gradient, value=1 - ADAM_BETAS[1])
+            first, second = (1 - beta**self._steps for beta in ADAM_BETAS)
+            root = torch.sqrt(square, out=gradient).add_(ADAM_EPSILON * second**0.5)
+            self._parameters.addcdiv_(mean, root, value=-plan.lr * second**0.5 / first)
+        else:
+            for velocity in self._moments:
+                gradient = torch.add(gradient, velocity, alpha=plan.momentum, out=velocity)
+            self._parameters.add_(gradient, alpha=-plan.lr)
 
 
 def descend(parameters: Sequence[Tensor], gradients: Sequence[Tensor], lr: float) -> None:

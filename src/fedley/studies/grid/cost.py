@@ -16,14 +16,14 @@ _REPORT_BYTES = 60_000
 
 def modelled_cost(setup: Setup) -> Cost:
     settings, world = setup.settings, setup.world
-    tasks, clients = len(world.stream.tasks), world.stream.clients
+    tasks, stages, clients = len(world.stream.tasks), world.stream.stages, world.stream.clients
     cohort = max(1, round(settings.participation * clients))
-    rounds = settings.rounds * tasks
+    rounds = settings.rounds * stages
     visits = rounds * cohort * (1 - settings.dropout)
     held = float(world.stream.counts.sum()) / clients / tasks
     steps = settings.local_steps or settings.epochs * math.ceil(held / settings.batch_size)
     samples = settings.local_steps * settings.batch_size if settings.local_steps else settings.epochs * held
-    scored = tasks * math.ceil(settings.rounds / settings.eval_every) * len(world.scored)
+    scored = stages * math.ceil(settings.rounds / settings.eval_every) * len(world.scored)
     # A training step is a forward pass and two more for the gradients.
     multiplications = (3 * visits * samples + scored) * world.blueprint.cost
     seconds = (

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fedley.core.config import merge
 from fedley.core.errors import Refused, unknown_name
-from fedley.core.settings import EXECUTION_KEYS, Settings, StreamSettings
+from fedley.core.settings import EXECUTION_KEYS, Settings
+from fedley.core.stream_settings import StreamSettings
 from fedley.core.validation import validated
 from fedley.methods import registered
 from fedley.studies.grid.layers import MOST_RUNS, Listed, plain_value

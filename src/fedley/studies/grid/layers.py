@@ -84,7 +84,7 @@ def _one_or_several(key: str, value: Any) -> Any:
 
 def _splits(key: str, text: str) -> bool:
     """Whether commas part the values of this setting, and are not text in one."""
-    if key == "data":
+    if key in ("data", "stream"):
         return not os.path.lexists(Path(text).expanduser())
     if (field := Settings.model_fields.get(key)) is None:
         return "." in key and all(isinstance(plain_value(each), int | float) for each in text.split(","))

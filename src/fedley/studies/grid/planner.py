@@ -12,7 +12,7 @@ import numpy as np
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused
-from fedley.core.settings import StreamSettings
+from fedley.core.stream_settings import StreamSettings
 from fedley.data.dataset import Dataset
 from fedley.engine.pool import Pool
 from fedley.models import MODELS
@@ -82,7 +82,8 @@ class Planner:
         return population
 
     def _stream(self, request: Request) -> Stream:
-        key = request.settings.model_dump_json(include=set(StreamSettings.model_fields)), id(request.data)
+        # With domains, an unset `tasks` is not the same as its default.
+        key = request.settings.model_dump_json(include=set(StreamSettings.model_fields), exclude_unset=True), id(request.data)
         if key not in self._streams:
             self._streams[key] = self._populate(request).stream
         return self._streams[key]

@@ -19,6 +19,10 @@ SUMMARY_KEYS = (
     "bytes_up",
     "bytes_down",
     "train_seconds",
+    "generation_seconds",
+    "generation_seconds_uncached",
+    "simulated_seconds",
+    "drift",
     "memory_samples",
     "memory_bytes",
 )

@@ -167,3 +167,16 @@ int train(const Model *model, Job *job) {
     free(memory);
     return DONE;
 }
+
+double squared_distance(const float *first, const float *second, Size count) {
+    Vector sums[4] = {0};
+    Size at = 0;
+    for (; at + 4 * LANES <= count; at += 4 * LANES) EACH(part, 4) {
+        Vector gap = load(first + at + part * LANES, LANES) - load(second + at + part * LANES, LANES);
+        sums[part] += gap * gap;
+    }
+    double total = 0;
+    EACH(part, 4) EACH(lane, LANES) total += sums[part][lane];
+    for (; at < count; at++) total += (first[at] - second[at]) * (first[at] - second[at]);
+    return total;
+}

@@ -1,0 +1,61 @@
+"""The settings that say who holds which samples, and when."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fedley.core.data_settings import DataSettings
+
+MOST_CLIENTS = 1_000_000
+MOST_STAGES = 50_000
+
+#: What a saved or released stream fixes, beside its seed.
+STREAM_SHAPE = ("clients", "alpha", "skew", "classes_per_client", "tasks", "stages", "rho", "reserve", "min_samples")
+
+
+class StreamSettings(DataSettings):
+    seed: int = Field(0, ge=0, lt=2**63, description="Seeds the weights, cohorts, batches and the stream.")
+    stream_seed: int | None = Field(None, ge=0, lt=2**63, description="Seeds the stream in place of seed.")
+    stream: str | None = Field(None, description="A saved stream, or a released one's name, in place of building one.")
+    clients: int = Field(10, ge=1, le=MOST_CLIENTS, description="The number of simulated clients.")
+    alpha: float | Literal["iid"] = Field(
+        0.5,
+        description="The Dirichlet concentration of each class over clients (lower is more skewed), or iid.",
+    )
+    skew: Literal["label", "quantity"] = Field(
+        "label", description="What alpha skews: label, or quantity for the clients' sizes alone."
+    )
+    classes_per_client: int | None = Field(
+        None, ge=1, description="Give each client this many of each task's classes, in place of alpha."
+    )
+    tasks: int = Field(
+        1, ge=1, description="The number of tasks that the classes are cut into; with domains, one each if unset."
+    )
+    stages: int | None = Field(
+        None, ge=1, le=MOST_STAGES, description="The number of stages; with more than tasks, the tasks recur."
+    )
+    rho: float = Field(0.0, ge=0, le=1, description="How far task orders differ: 0 is shared, 1 is random.")
+    reserve: float = Field(
+        0.01, ge=0, lt=1, description="The share of training data that the server holds; 0 for none."
+    )
+    min_samples: int = Field(0, ge=0, description="Redraw the split until each client has this many samples.")
+
+    @field_validator("alpha", mode="before")
+    @classmethod
+    def _read_alpha(cls, value: Any) -> float | str:
+        if isinstance(value, str) and value.strip().lower() == "iid":
+            return "iid"
+        try:
+            number = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not 0 < number < math.inf:
+            raise ValueError("it should be a number above 0, or iid")
+        return number
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if self.classes_per_client and self.skew == "quantity":
+            raise ValueError("classes_per_client and skew = quantity are two ways to split the data. Keep one.")
+        return self

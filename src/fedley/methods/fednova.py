@@ -1,0 +1,36 @@
+"""FedNova (Wang et al., 2020): a client that takes more steps gets no more say for it.
+
+    x ← x + τ_eff · Σ p_k·Δ_k / a_k        τ_eff = Σ p_k·a_k
+
+a_k is the sum of the coefficients of client k's gradients: its steps, for plain SGD. With FedProx, τ_eff leaves
+the proximal term out of a_k, as the authors do.
+
+Departure: momentum and the proximal term together follow one exact recursion, unlike the authors' code.
+"""
+
+from torch import Tensor
+
+from fedley.methods.shared.steps import gradient_total, require_sgd
+from fedley.parts.client import Update
+from fedley.parts.part import Part
+from fedley.parts.server import Reply, Server
+
+
+class FedNova(Part):
+    """Normalises each update by the local steps that made it."""
+
+    name = "fednova"
+
+    def check(self, server: Server) -> None:
+        require_sgd(server, self.name)
+
+    def rescale(self, update: Update) -> float:
+        return 1 / gradient_total(update.steps, update.momentum, update.lr * update.pull)
+
+    def receive(self, server: Server, reply: Reply) -> None:
+        state = server.state
+        state["steps"] = state.get("steps", 0) + reply.weight * gradient_total(reply.steps, server.momentum)
+        state["weight"] = state.get("weight", 0) + reply.weight
+
+    def update(self, server: Server, delta: Tensor) -> Tensor:
+        return delta * float(server.state.pop("steps") / server.state.pop("weight"))

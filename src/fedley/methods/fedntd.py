@@ -1,0 +1,29 @@
+"""FedNTD (Lee et al., 2022): keep the global model's view of the classes that a sample is not.
+
+L = CE + β·T²·KL(global ‖ local), between softmaxes at temperature T over all classes but the true one
+"""
+
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import kl_div
+
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.training.network import MASKED, Outputs
+from fedley.training.samples import Batch
+
+
+class FedNTD(Part):
+    """Distils the global model's predictions on all classes but the true one."""
+
+    name = "fedntd"
+
+    beta: float = Field(1.0, ge=0, description="The weight of the distillation; 0 is FedAvg.")
+    temperature: float = Field(1.0, gt=0, description="Softens both predictions.")
+
+    def penalty(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
+        local, teacher = (
+            (logits / self.temperature).scatter(1, batch.labels[:, None], MASKED).log_softmax(1)
+            for logits in (outputs.logits, client.received(batch.inputs).logits)
+        )
+        return self.beta * self.temperature**2 * kl_div(local, teacher, reduction="batchmean", log_target=True)

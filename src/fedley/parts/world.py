@@ -1,0 +1,122 @@
+"""All that stays the same throughout a run."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from fedley.core.settings import Settings
+from fedley.data.dataset import Dataset, Split
+from fedley.parts.conditions import Conditions
+from fedley.parts.method import Method
+from fedley.parts.proxy import choose_rows
+from fedley.streams.stream import RESERVE, Stream
+from fedley.training.blueprint import Blueprint
+from fedley.training.compiler import native_library
+from fedley.training.native import NativeTrainer, find_layout
+from fedley.training.network import Network
+from fedley.training.samples import Indices, Samples, Source, Standardiser
+from fedley.training.schedule import LocalPlan
+from fedley.training.stack import Stack, find_stack
+
+
+@dataclass
+class World:
+    """Each worker gets it once, and builds its own tools from it."""
+
+    settings: Settings
+    dataset: Dataset
+    stream: Stream
+    blueprint: Blueprint
+    method: Method
+    device: torch.device
+    #: Whether the data is copied to the device.
+    resident: bool = False
+    #: The proxy's samples, where they are not rows of the training data.
+    altered_proxy: Split | None = None
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    @property
+    def validating(self) -> bool:
+        """Whether the run is scored on half of the reserve, in place of the test set."""
+        return self.settings.score_on == "validation"
+
+    @cached_property
+    def plan(self) -> LocalPlan:
+        """That of a stage's first round."""
+        return LocalPlan.of(self.settings)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        return Conditions(self.settings, self.stream)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return World, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+    def warm_up(self) -> None:
+        """Build the tools now, so that a worker which cannot is found out before the first round."""
+        _ = self.train, self.network, self.native
+
+    @cached_property
+    def train(self) -> Source:
+        dataset = self.dataset
+        standardise = Standardiser(dataset.mean, dataset.std, dataset.input_shape, self.device)
+        return Source(
+            replace(dataset.train, labels=self.conditions.labels()), standardise, len(dataset.classes), self.resident
+        )
+
+    @cached_property
+    def scored(self) -> Samples:
+        """What the run is scored on. No hook is given it."""
+        if self.validating:
+            return self.train.samples(self.stream.reserve_halves[1])
+        test = Source(self.dataset.test, self.train.standardise, self.train.classes, self.resident)
+        return test.samples(np.arange(len(self.dataset.test)))
+
+    @cached_property
+    def proxy_rows(self) -> Indices:
+        return choose_rows(self.settings, self._reserve, self.stream.labels, self.train.classes)
+
+    @cached_property
+    def proxy(self) -> Samples:
+        if self.altered_proxy is None:
+            return self.train.samples(self.proxy_rows)
+        source = Source(self.altered_proxy, self.train.standardise, self.train.classes, self.resident)
+        return source.samples(np.arange(len(self.altered_proxy)))
+
+    @cached_property
+    def held_out(self) -> Samples:
+        """The reserve's samples that are not in the proxy."""
+        return self.train.samples(np.setdiff1d(self._reserve, self.proxy_rows))
+
+    @cached_property
+    def network(self) -> Network:
+        """The one network in which this process trains every client."""
+        return Network(self.blueprint, self.device)
+
+    @cached_property
+    def stack(self) -> Stack | None:
+        """Set if the method and the model allow the fast paths."""
+        return find_stack(self.network) if self.method.plain_steps and self.plan.is_plain else None
+
+    @cached_property
+    def native(self) -> NativeTrainer | None:
+        """Set if they also allow the fastest, and it could be compiled."""
+        layout = self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
+        if layout and (library := native_library()):
+            return NativeTrainer(library, self.network, layout, self.train)
+        return None
+
+    @cached_property
+    def spares(self) -> list[Network]:
+        """Idle networks for frozen copies, so that none is built for each client."""
+        return []
+
+    @cached_property
+    def _reserve(self) -> Indices:
+        """As far as the method may see it."""
+        return self.stream.reserve_halves[0] if self.validating else np.flatnonzero(self.stream.owners == RESERVE)
