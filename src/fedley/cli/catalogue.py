@@ -13,9 +13,14 @@ from fedley.core.text import printable
 
 Entries = list[dict[str, Any]]
 
+_NAMING_STREAMS = (
+    "\nEach name stands for five streams, of which the seed (0 to 4) picks one. To keep one stream whatever the seed, "
+    "add its number, as in cifar100-easy-v1-s3. --json gives their digests."
+)
+
 
 def list_(
-    kind: Annotated[str, typer.Argument(metavar="methods|generators|datasets|models")],
+    kind: Annotated[str, typer.Argument(metavar="methods|generators|datasets|models|streams")],
     as_json: Annotated[bool, typer.Option("--json", help="A list of objects, each with a name.")] = False,
 ) -> None:
     """Show what is available, plugins included."""
@@ -28,6 +33,8 @@ def list_(
     if as_json:
         print(json.dumps(entries, indent=2, default=str))
         return
+    if kind == "streams":
+        entries = _by_family(entries)
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True, style="bold")
     for entry in entries:
@@ -37,6 +44,8 @@ def list_(
             text.append(f"\n  {printable(line)}", "dim")
         table.add_row(Text(printable(entry["name"])), text)
     show(table)
+    if kind == "streams":
+        show(Text(_NAMING_STREAMS))
 
 
 def _parts(kind: str) -> Entries:
@@ -79,9 +88,25 @@ def _models() -> Entries:
     return [{"name": name, "description": text} for name, text in (MODELS | outside).items()]
 
 
+def _streams() -> Entries:
+    from fedley.streams.released import released_streams
+
+    words = "HERO-style: α = {alpha:g}, ρ = {rho:g}, {clients} clients, {tasks} tasks."
+    return [
+        {"name": one.name, "description": words.format(**one.shape), "family": one.family, "digest": one.digest}
+        | {"seed": one.seed, **one.data, **one.shape}
+        for one in released_streams()
+    ]
+
+
+def _by_family(streams: Entries) -> Entries:
+    return [one | {"name": one["family"]} for one in streams if one["seed"] == 0]
+
+
 _KINDS: dict[str, Callable[[], Entries]] = {
     "methods": lambda: _parts("method"),
     "generators": lambda: _parts("generator"),
     "datasets": _datasets,
     "models": _models,
+    "streams": _streams,
 }

@@ -29,6 +29,7 @@ def assemble(
     train = _split(inputs, division, ~division.is_test)
     test = _split(inputs, division, division.is_test)
     classes, sites = division.labels.names, division.sites.names if division.sites else None
+    domains = division.domains.names if division.domains else None
     mean, std = _moments(train.inputs)
     common = {
         "format": ENCODING_FORMAT,
@@ -43,9 +44,10 @@ def assemble(
         classes=classes,
         mean=mean,
         std=std,
-        digest=content_digest(train, test, classes, sites),
+        digest=content_digest(train, test, classes, sites, domains),
         encoding=common | (encoding or {}),
         sites=sites,
+        domains=domains,
         notes=(*_summary(inputs.shape[1:], division), *notes, *division.notes),
         held_out=division.held_out,
     )
@@ -54,19 +56,21 @@ def assemble(
 def reassemble(dataset: Dataset, train: Split, test: Split, **changes: Any) -> Dataset:
     """The same samples with other inputs."""
     mean, std = _moments(train.inputs)
-    digest = content_digest(train, test, dataset.classes, dataset.sites)
+    digest = content_digest(train, test, dataset.classes, dataset.sites, dataset.domains)
     return replace(dataset, train=train, test=test, mean=mean, std=std, digest=digest, **changes)
 
 
 def reader_notes(dataset: Dataset) -> tuple[str, ...]:
-    """The notes less the opening lines on samples, classes and sites."""
-    return dataset.notes[3 if dataset.sites else 2 :]
+    """The notes less the opening lines on samples, classes, sites and domains."""
+    return dataset.notes[2 + bool(dataset.sites) + bool(dataset.domains) :]
 
 
-def content_digest(train: Split, test: Split, classes: Sequence[str], sites: Sequence[str] | None) -> str:
-    digest = hashlib.sha256(compact_json([classes, sites]).encode())
+def content_digest(
+    train: Split, test: Split, classes: Sequence[str], sites: Sequence[str] | None, domains: Sequence[str] | None
+) -> str:
+    digest = hashlib.sha256(compact_json([classes, sites, domains] if domains else [classes, sites]).encode())
     for split in (train, test):
-        for array in (split.inputs, split.labels, split.sites):
+        for array in (split.inputs, split.labels, split.sites, split.domains):
             if array is not None:
                 digest.update(compact_json([array.dtype.name, array.shape]).encode())
                 digest.update(array.data)
@@ -77,13 +81,17 @@ def describe_shape(shape: Sequence[int]) -> str:
     return counted(shape[0], "feature") if len(shape) == 1 else "×".join(map(str, shape)) + " images"
 
 
+def describe_domains(names: Sequence[str]) -> str:
+    return f"{counted(len(names), 'domain')}: {some_of(names, 10)}."
+
+
 def _split(inputs: NDArray[Any], division: Division, chosen: NDArray[np.bool_]) -> Split:
     rows = np.flatnonzero(chosen)
     # A given split is one run of rows, and so needs no copy.
     unbroken = rows[-1] - rows[0] + 1 == len(rows)
     taken = inputs[rows[0] : rows[-1] + 1] if unbroken else inputs[rows]
-    sites = division.sites.codes[rows] if division.sites else None
-    return Split(np.ascontiguousarray(taken), division.labels.codes[rows], sites)
+    groups = (each.codes[rows] if each else None for each in (division.sites, division.domains))
+    return Split(np.ascontiguousarray(taken), division.labels.codes[rows], *groups)
 
 
 def _moments(inputs: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -108,8 +116,11 @@ def _summary(shape: Sequence[int], division: Division) -> Iterator[str]:
     tested = int(division.is_test.sum())
     origin = ""
     if division.held_out:
-        origin = " (a stratified fifth of each site)" if division.sites else " (a stratified fifth)"
+        groups = " and ".join(kind for kind, coded in (("site", division.sites), ("domain", division.domains)) if coded)
+        origin = f" (a stratified fifth of each {groups})" if groups else " (a stratified fifth)"
     yield (f"{len(division.is_test) - tested:,} training and {tested:,} test samples{origin}, {describe_shape(shape)}.")
     yield f"{len(division.labels.names):,} classes: {some_of(division.labels.names, 10)}."
     if division.sites:
         yield f"{counted(len(division.sites.names), 'site')}: {some_of(division.sites.names, 10)}."
+    if division.domains:
+        yield describe_domains(division.domains.names)

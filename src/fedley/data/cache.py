@@ -108,12 +108,12 @@ def _read(entry: Path) -> Dataset | None:
     with suppress(Exception):
         manifest = json.loads((entry / _MANIFEST).read_bytes())
         facts = manifest["facts"]
-        sites = tuple(facts["sites"]) if facts["sites"] else None
-        train, test = (_read_split(entry, part, sites is not None) for part in ("train", "test"))
+        sites, domains = (tuple(facts[key]) if facts[key] else None for key in ("sites", "domains"))
+        train, test = (_read_split(entry, part, bool(sites), bool(domains)) for part in ("train", "test"))
         # Hashing every byte is too slow for each start, so it is done only if something touched the files.
         if _key(facts) == manifest["check"] and (
             _entry_state(entry) == manifest["files"]
-            or content_digest(train, test, facts["classes"], sites) == facts["digest"]
+            or content_digest(train, test, facts["classes"], sites, domains) == facts["digest"]
         ):
             return Dataset(
                 name=facts["name"],
@@ -125,6 +125,7 @@ def _read(entry: Path) -> Dataset | None:
                 digest=facts["digest"],
                 encoding=facts["encoding"],
                 sites=sites,
+                domains=domains,
                 notes=tuple(facts["notes"]),
                 pretrained=facts["pretrained"],
                 held_out=facts["held_out"],
@@ -132,9 +133,10 @@ def _read(entry: Path) -> Dataset | None:
     return None
 
 
-def _read_split(entry: Path, part: str, has_sites: bool) -> Split:
+def _read_split(entry: Path, part: str, has_sites: bool, has_domains: bool) -> Split:
     return Split(
         np.load(entry / f"{part}-inputs.npy", mmap_mode="r"),
         np.load(entry / f"{part}-labels.npy"),
         np.load(entry / f"{part}-sites.npy") if has_sites else None,
+        np.load(entry / f"{part}-domains.npy") if has_domains else None,
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedley.core.errors import Refused
 from fedley.core.randomness import keyed_seed
@@ -32,12 +33,19 @@ def with_fewer_classes(dataset: Dataset, count: int) -> Dataset:
         raise Refused(f"None of the {count} classes chosen has a test sample. Raise classes, or add some.")
 
     labels = from_indices(np.concatenate([train.labels, test.labels]), dataset.classes)
-    sites: Coded | None = None
-    if dataset.sites and train.sites is not None and test.sites is not None:
-        sites = from_indices(np.concatenate([train.sites, test.sites]), dataset.sites)
-    division = divide(labels, sites, np.arange(len(labels.codes)) >= len(train))
+    sites = _joined(train.sites, test.sites, dataset.sites)
+    domains = _joined(train.domains, test.domains, dataset.domains)
+    division = divide(labels, sites, np.arange(len(labels.codes)) >= len(train), domains)
     division = replace(division, held_out=dataset.held_out)
     notes = [f"Kept {count:,} of {total:,} classes.", *reader_notes(dataset)]
     encoding = dataset.encoding | {"classes": list(labels.names)}
     subset = assemble(dataset.name, np.concatenate([train.inputs, test.inputs]), division, notes, encoding)
     return replace(subset, notes=tuple(dict.fromkeys(subset.notes)))
+
+
+def _joined(
+    train: NDArray[np.int64] | None, test: NDArray[np.int64] | None, names: Sequence[str] | None
+) -> Coded | None:
+    if train is None or test is None or names is None:
+        return None
+    return from_indices(np.concatenate([train, test]), names)

@@ -18,12 +18,14 @@ class Split:
     inputs: NDArray[Any]
     labels: NDArray[np.int64]
     sites: NDArray[np.int64] | None = None
+    domains: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: NDArray[Any]) -> "Split":
-        return Split(self.inputs[rows], self.labels[rows], None if self.sites is None else self.sites[rows])
+        groups = (None if each is None else each[rows] for each in (self.sites, self.domains))
+        return Split(self.inputs[rows], self.labels[rows], *groups)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Dataset:
     encoding: dict[str, Any]
     #: The names of real sites, if the data has them. `Split.sites` indexes them.
     sites: tuple[str, ...] | None = None
+    #: The names of its domains, if tasks are to be made of those. `Split.domains` indexes them.
+    domains: tuple[str, ...] | None = None
     #: A few lines for the user: what was understood, and what was left out.
     notes: tuple[str, ...] = ()
     #: If the inputs are a backbone's features, a sentence that names it and its revision.

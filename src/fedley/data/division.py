@@ -19,10 +19,13 @@ class Division:
     #: Whether the test samples were chosen here, rather than given.
     held_out: bool
     notes: tuple[str, ...]
+    domains: Coded | None = None
 
 
-def divide(labels: Coded, sites: Coded | None = None, is_test: NDArray[np.bool_] | None = None) -> Division:
-    """Keep the data's own test split, or else hold out a stratified fifth of each site."""
+def divide(
+    labels: Coded, sites: Coded | None = None, is_test: NDArray[np.bool_] | None = None, domains: Coded | None = None
+) -> Division:
+    """Keep the data's own test split, or else hold out a stratified fifth of each site and domain."""
     check_classes(labels)
     notes = case_notes(labels.names, "Classes")
     if sites is not None:
@@ -31,19 +34,29 @@ def divide(labels: Coded, sites: Coded | None = None, is_test: NDArray[np.bool_]
                 f"There are {len(sites.names):,} sites; the limit is {limits.MAX_SITES:,}. Check --client-column."
             )
         notes += case_notes(sites.names, "Sites")
+    groups = np.zeros_like(labels.codes) if sites is None else sites.codes
+    if domains is not None:
+        if len(domains.names) > limits.MAX_DOMAINS:
+            raise Refused(
+                f"There are {len(domains.names):,} domains; the limit is {limits.MAX_DOMAINS:,}. Check "
+                "--domain-column, or group its values."
+            )
+        notes += case_notes(domains.names, "Domains")
+        groups = np.unique(groups * len(domains.names) + domains.codes, return_inverse=True)[1]
     held_out = is_test is None or not is_test.any()
     if is_test is None or held_out:
-        is_test = _hold_out_fifth(labels.codes, np.zeros_like(labels.codes) if sites is None else sites.codes)
-    if untrained := _absent(labels, ~is_test):
-        raise Refused(
-            f"The test split has classes that the training split lacks: {some_of(untrained)}. "
-            "Spell them alike in both, or remove them from the test split."
-        )
+        is_test = _hold_out_fifth(labels.codes, groups)
+    for kind, coded in (("classes", labels), ("domains", domains)):
+        if coded is not None and (untrained := _absent(coded, ~is_test)):
+            raise Refused(
+                f"The test split has {kind} that the training split lacks: {some_of(untrained)}. "
+                "Spell them alike in both, or remove them from the test split."
+            )
     if untested := _absent(labels, is_test):
         notes.append(f"Classes with no test sample, and so no score: {some_of(untested)}.")
     if sites is not None and (untested := _absent(sites, is_test)):
         notes.append(f"Sites with no test sample, and so no score: {some_of(untested)}.")
-    return Division(labels, sites, is_test, held_out, tuple(notes))
+    return Division(labels, sites, is_test, held_out, tuple(notes), domains)
 
 
 def _absent(coded: Coded, among: NDArray[np.bool_]) -> list[str]:

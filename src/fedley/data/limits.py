@@ -5,6 +5,7 @@ from fedley.core.text import format_bytes
 
 MAX_CLASSES = 50_000
 MAX_SITES = 1_000_000
+MAX_DOMAINS = 1_000
 MAX_CATEGORIES = 1_000
 MAX_IMAGE_PIXELS = 120_000_000
 MAX_INPUT_BYTES = 16 * 10**9

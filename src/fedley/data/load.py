@@ -21,10 +21,21 @@ from fedley.data.members import left_out_notes, opened, refusing_unreadable
 from fedley.data.memory import as_named_arrays, is_table
 from fedley.data.named import CLASS_NAMES, DIGITS, TINY_IMAGENET, noting_subset, read_digits
 from fedley.data.official import OfficialSet, read_official
+from fedley.data.rotations import with_rotations
 from fedley.data.sources import Source, classify, locate
 from fedley.data.tiny_imagenet import as_class_folders
 
-_TABLE_SETTINGS = ("label", "client_column", "ignore_columns", "categorical_columns", "decimal_mark", "sheet")
+_TABLE_SETTINGS = (
+    "label",
+    "client_column",
+    "domain_column",
+    "ignore_columns",
+    "categorical_columns",
+    "decimal_mark",
+    "sheet",
+)
+#: What `_refined` does to a data set that has been read.
+_REFINEMENTS = ("classes", "rotations", "rotation_step", "backbone")
 
 
 def load_dataset(settings: DataSettings, given: object | None = None) -> Dataset:
@@ -43,18 +54,27 @@ def load_dataset(settings: DataSettings, given: object | None = None) -> Dataset
 
 def _load_cached(place: list[str], files: list[Path], decode: Callable[[], Dataset], settings: DataSettings) -> Dataset:
     # A subclass may carry settings, such as the seed, that have no bearing on the data.
-    options = settings.model_dump(include=set(DataSettings.model_fields) - {"data", "classes", "backbone"})
+    options = settings.model_dump(include=set(DataSettings.model_fields) - {"data", *_REFINEMENTS})
     whole = partial(cached, [place, options], files, decode)
-    if settings.classes is None and settings.backbone is None:
+    if all(getattr(settings, key) is None for key in _REFINEMENTS):
         return whole()
     backbone = settings.backbone or ""
-    identity = [place, options, settings.classes, str(local_folder(backbone) or backbone)]
+    identity = [
+        place,
+        options,
+        settings.classes,
+        settings.rotations,
+        settings.rotation_step,
+        str(local_folder(backbone) or backbone),
+    ]
     return cached(identity, files + local_files(backbone), lambda: _refined(whole(), settings))
 
 
 def _refined(dataset: Dataset, settings: DataSettings) -> Dataset:
     if settings.classes is not None:
         dataset = with_fewer_classes(dataset, settings.classes)
+    if settings.rotations:
+        dataset = with_rotations(dataset, settings.rotations, settings.rotation_step or 180 / settings.rotations)
     if settings.backbone is not None and settings.backbone_pixels:
         dataset = with_features(dataset, settings.backbone, settings.backbone_pixels)
     return dataset

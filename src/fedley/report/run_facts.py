@@ -37,6 +37,14 @@ def score_facts(run: Run) -> list[tuple[str, str, str]]:
     return [(score.title, percent(summary[score.key]), score.meaning) for score in reported_scores(summary)]
 
 
+def task_aware_facts(run: Run) -> list[tuple[str, str]]:
+    """Apart from the scores, since being told the task makes a far easier test."""
+    scores = summary_so_far(run).get("task_aware") or {}
+    shown = [score for score in reported_scores(summary_so_far(run)) if scores.get(score.key) is not None]
+    text = ", ".join(f"{score.name} {percent(scores[score.key])}" for score in shown)
+    return [("With task ids", f"{text}. An easier test: compare these only with their like.")] if shown else []
+
+
 def cost_facts(run: Run) -> list[tuple[str, str]]:
     summary = summary_so_far(run)
     facts = []
@@ -45,6 +53,15 @@ def cost_facts(run: Run) -> list[tuple[str, str]]:
         facts.append(("Traffic", f"{up} up, {down} down"))
     if summary.get("synthetic_samples"):
         facts.append(("Synthetic samples", f"{summary['synthetic_samples']:,}"))
+    if summary.get("memory_bytes"):
+        samples = f"{summary['memory_samples']:,.1f}".removesuffix(".0") if summary["memory_samples"] else "no"
+        size = format_bytes(summary["memory_bytes"])
+        facts.append(("Memory a client", f"{size}, with {samples} real sample{'s' * (samples != '1')}"))
+    if summary.get("synthetic_samples") and "generation_seconds" in summary:
+        taken, uncached = (format_seconds(summary[f"generation_seconds{end}"]) for end in ("", "_uncached"))
+        facts.append(("Generation time", f"{taken}; {uncached} without the cache"))
+    if summary.get("simulated_seconds") is not None:
+        facts.append(("Simulated time", format_seconds(summary["simulated_seconds"])))
     if "train_seconds" in summary:
         rounds = counted(summary.get("rounds", len(run.rounds)), "round")
         facts.append(("Training time", f"{format_seconds(summary['train_seconds'])} for {rounds}"))
@@ -77,6 +94,10 @@ def run_notices(run: Run) -> list[str]:
         )
     if (summary.get("protocol") or {}).get("scored_on") == "validation":
         notices.append("These scores are on validation data, not on the test set.")
+    if (summary.get("protocol") or {}).get("pretrained"):
+        notices.append("These scores rest on pretrained weights, so they do not compare with training from scratch.")
+    if leak := (summary.get("assumes") or {}).get("leak"):
+        notices.append(f"Leak: {leak}")
     if summary.get("personal"):
         notices.append("Each client was scored with a model of its own.")
     return notices

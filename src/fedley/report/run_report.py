@@ -24,8 +24,9 @@ def write_run_report(run: Run) -> Path:
     """Write the self-contained page of a finished, diverged or unfinished run."""
     notices = [Paragraph(notice, "notice") for notice in run_facts.run_notices(run)]
     scores = run_facts.score_facts(run)
+    aware = [Paragraph(f"{name}: {text}") for name, text in run_facts.task_aware_facts(run)]
     sections = [
-        Section("", [*notices, *([Tiles(scores)] if scores else [])]),
+        Section("", [*notices, *([Tiles(scores)] if scores else []), *aware]),
         Section("Learning", _curves(run)),
     ]
     subtitle = f"Model {run.config.get('model', 'unnamed')}, seed {run.config.get('seed', 0)}"
@@ -36,7 +37,7 @@ def write_run_report(run: Run) -> Path:
         sections += [
             Section("Spread over clients and classes", _spread(run, stream)),
             Section("Tasks", _tasks(run, stream)),
-            Section("Who holds what", [_holdings(stream), Table((), stream.facts())]),
+            Section("Who holds what", [_holdings(stream), *_domain_holdings(stream), Table((), stream.facts())]),
         ]
     sections += [
         Section("Costs", _costs(run)),
@@ -84,12 +85,13 @@ def _extremes(scores: list[tuple[str, float]]) -> str:
 def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
     if len(stream.tasks) == 1:
         return []
-    numbers = [str(task) for task in range(len(stream.tasks))]
+    tasks, stages = range(len(stream.tasks)), [str(stage) for stage in range(stream.stages)]
     blocks: list[Block] = []
     scores = np.array(run_facts.summary_so_far(run).get("task_scores") or (), dtype=float)
     if scores.ndim == 2 and not np.isnan(scores).all():
         titles = ("Task", "After stage", "percent")
-        chart = heat_map(100 * scores.T, numbers, numbers[: len(scores)], titles=titles, top=100, width=HALF_WIDTH)
+        names = [stream.task_name(task) for task in tasks]
+        chart = heat_map(100 * scores.T, names, stages[: len(scores)], titles=titles, top=100, width=HALF_WIDTH)
         blocks.append(
             Figure(chart, "Each task’s score (%) after each stage. A row that fades is forgotten.", wide=False)
         )
@@ -97,13 +99,13 @@ def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
     chart = heat_map(
         np.array([stream.orders[client] for client in clients], dtype=float),
         [stream.client_name(client) for client in clients],
-        numbers,
+        stages,
         titles=("Client", "Stage", "(task)"),
-        top=len(numbers) - 1,
+        top=len(tasks) - 1,
         width=HALF_WIDTH,
     )
     blocks.append(Figure(chart, f"Task orders: the task that each client works on in each stage.{sampled}", wide=False))
-    members = [(f"Task {task}", stream.task_members(task, 30)) for task in range(len(numbers))]
+    members = [(f"Task {task}", stream.task_members(task, 30)) for task in tasks]
     return [*blocks, Folded("What each task holds", [Table((), members)])]
 
 
@@ -124,6 +126,16 @@ def _holdings(stream: StreamFacts) -> Figure:
     grouped = " Classes are in the order of their tasks." if stream.tasks_split_classes else ""
     caption = f"Training samples of each class at each client, shaded by their square root.{grouped}{sampled}"
     return Figure(chart, caption)
+
+
+def _domain_holdings(stream: StreamFacts) -> list[Block]:
+    if not stream.domains:
+        return []
+    clients, sampled = _drawn_clients(stream)
+    counts = np.array([stream.domain_counts[client] for client in clients], dtype=float)
+    names, titles = [stream.client_name(client) for client in clients], ("Client", "Domain", "samples")
+    chart = heat_map(counts, names, stream.domains, titles=titles, top=counts.max(), width=FULL_WIDTH, root=True)
+    return [Figure(chart, f"The same samples by domain.{sampled}")]
 
 
 def _drawn_clients(stream: StreamFacts) -> tuple[list[int], str]:

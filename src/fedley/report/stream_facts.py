@@ -21,19 +21,28 @@ class StreamFacts:
         self.orders: list[list[int]] = document["orders"]
         self.counts: list[list[int]] = document["counts"]
         self.sites: list[str] | None = document.get("sites")
+        self.domains: list[str] = document.get("domains") or []
+        self.domain_counts: list[list[int]] = document.get("domain_counts") or []
+        self.stages = len(self.orders[0])
+        self.tasks_split_classes = len(self.tasks) > 1 and not self.domains
 
     def client_name(self, client: int) -> str:
         return self.sites[client] if self.sites else str(client)
+
+    def task_name(self, task: int) -> str:
+        """Its number, and its domain if it is just one."""
+        alone = self.domains and len(self.tasks[task]) == 1
+        return f"{task}: {self.domains[self.tasks[task][0]]}" if alone else str(task)
 
     @cached_property
     def sizes(self) -> list[int]:
         return [sum(row) for row in self.counts]
 
     @cached_property
-    def tasks_split_classes(self) -> bool:
-        """Whether there are several tasks, and they are sets of classes rather than domains."""
-        members = sorted(member for task in self.tasks for member in task)
-        return len(self.tasks) > 1 and members == list(range(len(self.classes)))
+    def task_counts(self) -> list[list[int]]:
+        """Task × client."""
+        rows = self.domain_counts or self.counts
+        return [[sum(map(row.__getitem__, task)) for row in rows] for task in self.tasks]
 
     @property
     def classes_by_task(self) -> list[int]:
@@ -47,44 +56,49 @@ class StreamFacts:
         return list(accumulate(map(len, self.tasks[:-1]))) if self.tasks_split_classes else []
 
     def task_members(self, task: int, limit: int) -> str:
-        if self.tasks_split_classes:
-            return some_of((self.classes[member] for member in self.tasks[task]), limit)
-        return some_of(self.tasks[task], limit)
+        return some_of(map((self.domains or self.classes).__getitem__, self.tasks[task]), limit)
 
     @property
     def shape(self) -> str:
-        clients = counted(len(self.counts), "site" if self.sites else "client")
-        return f"{clients}, {counted(len(self.classes), 'class', 'classes')}, {counted(len(self.tasks), 'task')}"
+        pieces = [
+            counted(len(self.counts), "site" if self.sites else "client"),
+            counted(len(self.classes), "class", "classes"),
+            *([counted(len(self.domains), "domain")] if self.domains else []),
+            counted(len(self.tasks), "task"),
+        ]
+        return ", ".join(pieces) + (f" recurring over {self.stages:,} stages" if self.stages > len(self.tasks) else "")
 
     def facts(self) -> list[tuple[str, str]]:
         empty = [self.client_name(client) for client, size in enumerate(self.sizes) if not size]
         held = [len(row) - row.count(0) for row, size in zip(self.counts, self.sizes, strict=True) if size]
-        reserve = sum(self.document.get("reserve") or ())
+        reserve, name = sum(self.document.get("reserve") or ()), self.document.get("name")
         facts = [
+            ("Released as", f"{name}, a HERO-style stream" if name else ""),
             ("Built from", settings_text(self._settings_used())),
             ("Samples", f"{sum(self.sizes):,} with clients, {reserve:,} in the server’s reserve"),
             ("Samples a client", _range([size for size in self.sizes if size])),
+            ("Samples a domain", _range([sum(column) for column in zip(*self.domain_counts, strict=True)])),
             ("Classes a client", _range(held)),
             ("Empty clients", f"{len(empty):,} (namely {some_of(empty)})" if empty else "none"),
         ]
-        if self.tasks_split_classes:
-            idle = sum(not any(map(row.__getitem__, task)) for row in self.counts for task in self.tasks)
-            cells = len(self.counts) * len(self.tasks)
-            facts.append(
-                (
-                    "Empty client tasks",
-                    f"{idle:,} of {cells:,}" + ("; the client sits that stage out" if idle else ""),
-                )
-            )
+        if len(self.tasks) > 1:
+            idle, cells = sum(row.count(0) for row in self.task_counts), len(self.counts) * len(self.tasks)
+            consequence = "; the client sits that stage out" if idle else ""
+            facts.append(("Empty client tasks", f"{idle:,} of {cells:,}{consequence}"))
         if (distance := self.document.get("order_distance")) is not None:
-            facts.append(("Order distance", f"{percent(distance)} of task pairs are reversed; random orders give 50%"))
+            when = " when first met" if self.stages > len(self.tasks) else ""
+            facts.append(
+                ("Order distance", f"{percent(distance)} of task pairs are reversed{when}; random orders give 50%")
+            )
         return [(name, value) for name, value in facts if value]
 
     def _settings_used(self) -> dict[str, Any]:
+        settings = self.document.get("settings") or {}
         unused = {"clients", "alpha", "min_samples"} if self.sites else set()
         if len(self.tasks) == 1:
             unused |= {"tasks", "rho"}
-        settings = self.document.get("settings") or {}
+        if settings.get("skew") == "label":
+            unused.add("skew")
         return {key: value for key, value in settings.items() if key not in unused and value is not None}
 
 

@@ -1,8 +1,8 @@
 """Runs, streams and studies as Rich renderables. All text goes in as `Text`, so none is read as markup."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def run_table(run: Run) -> RenderableType:
     facts.add_column(overflow="fold")
     for name, value, meaning in run_facts.score_facts(run):
         facts.add_row(_text(name), Text.assemble((value, "bold"), (f"  {meaning}", "dim")))
-    for name, text in [*run_facts.cost_facts(run), *run_facts.assumption_facts(run)]:
+    for name, text in [*run_facts.task_aware_facts(run), *run_facts.cost_facts(run), *run_facts.assumption_facts(run)]:
         facts.add_row(_text(name), _text(text))
     notices = [_text(notice, "yellow") for notice in run_facts.run_notices(run)]
     return Group(_text(run_facts.run_title(run), "bold"), *notices, facts)
@@ -49,8 +49,13 @@ def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
         _text(f"A stream of {stream.shape}", "bold"),
         table_view(Table((), facts)),
         Text(),
-        _Holdings(stream),
+        _Holdings(stream, "Classes", stream.classes, stream.counts, stream.classes_by_task),
     ]
+    if stream.domains:
+        parts += [
+            Text(),
+            _Holdings(stream, "Domains", stream.domains, stream.domain_counts, range(len(stream.domains))),
+        ]
     if len(stream.tasks) > 1:
         parts += [Text(), table_view(_task_members(stream)), Text(), table_view(_task_orders(stream))]
     return Group(*parts)
@@ -99,35 +104,38 @@ def _bullets(items: list[str]) -> RenderableType:
     return grid if items else Group()
 
 
+@dataclass
 class _Holdings:
-    """The client × class counts if they fit the terminal, or else each client's largest classes."""
+    """Each client's samples by class or domain if that fits the terminal, or else its largest few."""
 
-    def __init__(self, stream: StreamFacts) -> None:
-        self.stream = stream
+    stream: StreamFacts
+    kind: str
+    names: Sequence[str]
+    counts: Sequence[Sequence[int]]
+    order: Sequence[int]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         stream = self.stream
         clients = range(min(len(stream.counts), _MOST_CLIENTS_LISTED))
         hidden = len(stream.counts) - len(clients)
         caption = f"… and {counted(hidden, 'more client')}." if hidden else ""
-        classes = stream.classes_by_task
-        header = ["Client", "Samples", *(one_line(stream.classes[member], 12) for member in classes)]
+        header = ["Client", "Samples", *(one_line(self.names[member], 12) for member in self.order)]
         leads = [[one_line(stream.client_name(client), 24), f"{stream.sizes[client]:,}"] for client in clients]
         rows = [
-            [*lead, *(str(stream.counts[client][member] or "·") for member in classes)]
+            [*lead, *(str(self.counts[client][member] or "·") for member in self.order)]
             for client, lead in enumerate(leads)
         ]
         if _width([header, *rows]) <= options.max_width:
             yield table_view(Table(header, rows, caption, numeric=range(1, len(header))))
         else:
-            rows = [[*lead, *self._largest_classes(client)] for client, lead in enumerate(leads)]
-            yield table_view(Table(["Client", "Samples", "Classes", "Largest classes"], rows, caption, numeric=(1, 2)))
+            rows = [[*lead, *self._largest(client)] for client, lead in enumerate(leads)]
+            header = ["Client", "Samples", self.kind, f"Largest {self.kind.lower()}"]
+            yield table_view(Table(header, rows, caption, numeric=(1, 2)))
 
-    def _largest_classes(self, client: int) -> tuple[str, str]:
-        held = +Counter(dict(enumerate(self.stream.counts[client])))
+    def _largest(self, client: int) -> tuple[str, str]:
+        held = +Counter(dict(enumerate(self.counts[client])))
         shares = (
-            f"{one_line(self.stream.classes[member], 16)} ({count / held.total():.0%})"
-            for member, count in held.most_common(3)
+            f"{one_line(self.names[member], 16)} ({count / held.total():.0%})" for member, count in held.most_common(3)
         )
         return f"{len(held):,}", ", ".join(shares)
 
@@ -136,9 +144,10 @@ def _task_members(stream: StreamFacts) -> Table:
     shown = range(min(len(stream.tasks), _MOST_TASKS_LISTED))
     hidden = len(stream.tasks) - len(shown)
     return Table(
-        ["Task", "Classes" if stream.tasks_split_classes else "Domains"],
-        [[str(task), stream.task_members(task, 6)] for task in shown],
+        ["Task", "Samples", "Domains" if stream.domains else "Classes"],
+        [[str(task), f"{sum(stream.task_counts[task]):,}", stream.task_members(task, 6)] for task in shown],
         f"… and {counted(hidden, 'more task')}." if hidden else "",
+        numeric=(1,),
     )
 
 

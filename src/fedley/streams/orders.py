@@ -1,18 +1,32 @@
-"""Which classes form a task, and the order in which each client meets the tasks."""
+"""Which classes or domains form a task, and the order in which each client meets the tasks."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedley.core.randomness import frozen_rng
 
-
-def split_tasks(seed: int, classes: int, tasks: int) -> tuple[tuple[int, ...], ...]:
-    shuffled = frozen_rng(seed, "tasks").permutation(classes)
-    return tuple(tuple(sorted(block.tolist())) for block in np.array_split(shuffled, tasks))
+Tasks = tuple[tuple[int, ...], ...]
 
 
-def draw_orders(seed: int, clients: int, tasks: int, rho: float) -> NDArray[np.int64]:
-    return noisy_sort(frozen_rng(seed, "orders").random_sample((clients, tasks)), rho)
+def split_tasks(seed: int, classes: int, tasks: int) -> Tasks:
+    return _cut(frozen_rng(seed, "tasks").permutation(classes), tasks)
+
+
+def group_domains(domains: int, tasks: int) -> Tasks:
+    """Domains keep their order, since years and angles have one."""
+    return _cut(np.arange(domains), tasks)
+
+
+def _cut(members: NDArray[np.int64], tasks: int) -> Tasks:
+    return tuple(tuple(sorted(block.tolist())) for block in np.array_split(members, tasks))
+
+
+def draw_orders(seed: int, clients: int, tasks: int, rho: float, stages: int | None = None) -> NDArray[np.int64]:
+    """Client × stage. With more stages than tasks, a client passes through the tasks again, in a fresh order."""
+    stages = stages or tasks
+    keys = [(seed, "orders"), *((seed, "orders", start) for start in range(tasks, stages, tasks))]
+    passes = [noisy_sort(frozen_rng(*key).random_sample((clients, tasks)), rho) for key in keys]
+    return np.concatenate(passes, axis=1)[:, :stages]
 
 
 def noisy_sort(noise: NDArray[np.float64], rho: float) -> NDArray[np.int64]:

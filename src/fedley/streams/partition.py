@@ -1,4 +1,4 @@
-"""How many samples of each class the server and each client get."""
+"""How many samples of each stratum the server and each client get."""
 
 import math
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fedley.core.errors import Refused
 from fedley.core.randomness import frozen_rng
+from fedley.streams.orders import Tasks
 
 Counts = NDArray[np.int64]
 
@@ -15,36 +16,88 @@ MOST_DRAWS = 200
 MOST_DRAWN_SHARES = 20_000_000
 
 
-def reserve_counts(class_sizes: Counts, share: float) -> Counts:
-    """Equal by class and at least five a class, but at most a tenth of any class."""
+def reserve_counts(sizes: Counts, share: float) -> Counts:
+    """Equal by stratum and at least five of each, but at most a tenth of any."""
     if share == 0:
-        return np.zeros_like(class_sizes)
-    level = max(FEWEST_RESERVED, math.floor(share * int(class_sizes.sum()) / len(class_sizes) + 0.5))
-    return np.minimum(level, class_sizes // 10)
+        return np.zeros_like(sizes)
+    level = max(FEWEST_RESERVED, math.floor(share * int(sizes.sum()) / int(np.count_nonzero(sizes)) + 0.5))
+    return np.minimum(level, sizes // 10)
 
 
-def client_counts(seed: int, class_sizes: Counts, clients: int, alpha: float | str, fewest: int) -> Counts:
-    """Client × class counts that give every client `fewest` samples or more."""
-    total = int(class_sizes.sum())
+def client_counts(seed: int, sizes: Counts, clients: int, alpha: float | str, skew: str, fewest: int) -> Counts:
+    """Client × stratum counts that give every client `fewest` samples or more."""
+    total = int(sizes.sum())
     if clients * fewest > total:
         raise Refused(
             f"{clients:,} clients with min_samples = {fewest:,} need {clients * fewest:,} samples, but there "
             f"are {total:,} to deal out. Lower min_samples or clients."
         )
     if isinstance(alpha, str):
-        return _even_counts(seed, class_sizes, clients)
-    draws = min(MOST_DRAWS, max(1, MOST_DRAWN_SHARES // (clients * len(class_sizes))))
+        return _even_counts(frozen_rng(seed, "seats"), sizes, clients)
+    draws = min(MOST_DRAWS, max(1, MOST_DRAWN_SHARES // (clients * len(sizes))))
     for draw in range(draws):
-        counts = np.empty((clients, len(class_sizes)), np.int64)
-        for label, size in enumerate(class_sizes):
-            shares = _dirichlet(frozen_rng(seed, "shares", label, draw), alpha, clients)
-            counts[:, label] = largest_remainder(shares, int(size))
+        if skew == "quantity":
+            totals = largest_remainder(_dirichlet(frozen_rng(seed, "quantities", draw), alpha, clients), total)
+            if totals.min() >= fewest:
+                return _mixed_alike(sizes, totals)
+            continue
+        counts = np.zeros((clients, len(sizes)), np.int64)
+        for stratum in np.flatnonzero(sizes).tolist():
+            shares = _dirichlet(frozen_rng(seed, "shares", stratum, draw), alpha, clients)
+            counts[:, stratum] = largest_remainder(shares, int(sizes[stratum]))
         if counts.sum(axis=1).min() >= fewest:
             return counts
     raise Refused(
         f"No split at alpha = {alpha:g} gave all {clients:,} clients min_samples = {fewest:,} in {draws} draws. "
         "Raise alpha, or lower min_samples or clients: empty clients just sit out."
     )
+
+
+def few_class_counts(seed: int, sizes: Counts, clients: int, groups: Tasks, each: int, fewest: int) -> Counts:
+    """Client × stratum counts, where a client has `each` of every group's classes, shared evenly with others."""
+    smallest, largest = min(map(len, groups)), max(map(len, groups))
+    where = "a task has" if len(groups) > 1 else "there are"
+    if each > smallest:
+        raise Refused(f"classes_per_client = {each:,}, but {where} only {smallest:,}. Lower it.")
+    if clients * each < largest:
+        raise Refused(
+            f"{clients:,} clients with classes_per_client = {each:,} would leave classes unheld, since {where} "
+            f"{largest:,}. Raise either."
+        )
+    classes = sum(map(len, groups))
+    holds = np.zeros((clients, classes), bool)
+    for number, group in enumerate(groups):
+        hands = _hands(frozen_rng(seed, "hands", number), len(group), clients, each)
+        np.put_along_axis(holds, np.array(group)[hands], True, axis=1)
+    counts = np.zeros((clients, len(sizes)), np.int64)
+    for stratum in np.flatnonzero(sizes).tolist():
+        holders = np.flatnonzero(holds[:, stratum % classes])
+        counts[holders, stratum] = _even_counts(frozen_rng(seed, "seats", stratum), sizes[[stratum]], len(holders)).T
+    if (least := counts.sum(axis=1).min()) < fewest:
+        raise Refused(
+            f"With classes_per_client = {each:,} a client gets {least:,} samples, under min_samples = {fewest:,}. "
+            "Lower min_samples or clients."
+        )
+    return counts
+
+
+def deal_alike(rng: np.random.RandomState, strata: Counts, held: Counts, classes: int) -> Counts:
+    """An owner for each row, such that a client's share of a stratum is its share in `held`, to within one row."""
+    weights = held.T.copy()
+    in_domain = np.repeat(weights.reshape(-1, classes, len(held)).sum(axis=1), classes, axis=0)
+    # A stratum that no client holds follows its domain, or failing that all the data.
+    for stand_in in (in_domain, held.sum(axis=1)):
+        weights = np.where(weights.any(axis=1, keepdims=True), weights, stand_in)
+    totals, sizes = weights.sum(axis=1), np.bincount(strata, minlength=len(weights))
+    # Evenly spaced picks from a random start. Largest remainders would give few rows to the same clients each time.
+    starts = (rng.random_sample(len(weights)) * totals).astype(np.int64)
+    order = np.lexsort((rng.permutation(len(strata)), strata))
+    at = strata[order]
+    ranks = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[at]
+    picks = (np.cumsum(totals) - totals)[at] + (ranks * totals[at] + starts[at]) // sizes[at]
+    owners = np.empty_like(strata)
+    owners[order] = np.searchsorted(np.cumsum(weights), picks, side="right") % len(held)
+    return owners
 
 
 def largest_remainder(shares: NDArray[np.float64], total: int) -> Counts:
@@ -63,8 +116,26 @@ def _dirichlet(rng: np.random.RandomState, alpha: float, clients: int) -> NDArra
     return np.asarray(np.exp(logs - logs.max()))
 
 
-def _even_counts(seed: int, class_sizes: Counts, clients: int) -> Counts:
-    """Deal like cards, so that two clients differ by one sample at most, in each class and in all."""
-    seats = frozen_rng(seed, "seats").permutation(clients)[:, None]
-    dealt = (np.concatenate([[0], np.cumsum(class_sizes)]) - seats + clients - 1) // clients
+def _even_counts(rng: np.random.RandomState, sizes: Counts, clients: int) -> Counts:
+    """Deal like cards, so that two clients differ by one sample at most, in each stratum and in all."""
+    seats = rng.permutation(clients)[:, None]
+    dealt = (np.concatenate([[0], np.cumsum(sizes)]) - seats + clients - 1) // clients
     return np.asarray(np.diff(dealt, axis=1))
+
+
+def _mixed_alike(sizes: Counts, totals: Counts) -> Counts:
+    """Spread every stratum evenly along one line, and cut that into the clients' totals."""
+    strata = np.repeat(np.arange(len(sizes)), sizes)
+    ranks = np.arange(len(strata)) - (np.cumsum(sizes) - sizes)[strata]
+    line = strata[np.argsort((ranks + 0.5) / sizes[strata], kind="stable")]
+    cells = np.repeat(np.arange(len(totals)), totals) * len(sizes) + line
+    return np.bincount(cells, minlength=len(totals) * len(sizes)).reshape(len(totals), -1)
+
+
+def _hands(rng: np.random.RandomState, classes: int, clients: int, each: int) -> Counts:
+    """Client × `each` different classes. The numbers of clients that hold two classes differ by one at most."""
+    # A shuffled deck is dealt round and round until it comes out even, and only then shuffled again.
+    span = math.lcm(classes, each)
+    decks = np.argsort(rng.random_sample((math.ceil(clients * each / span), classes)), axis=1, kind="stable")
+    cards = np.arange(clients * each)
+    return decks[cards // span, cards % classes].reshape(clients, each)

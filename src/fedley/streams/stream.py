@@ -7,31 +7,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedley.core.files import compact_json, write_json
-from fedley.streams.orders import order_distance
+from fedley.core.randomness import frozen_rng
+from fedley.streams.orders import Tasks, order_distance
+from fedley.streams.partition import deal_alike
+from fedley.streams.strata import Domains, Indices, rows_by_class, strata_of, stratify
+
+__all__ = ["RESERVE", "STREAM_FORMAT", "Indices", "Stream", "rows_by_class"]
 
 STREAM_FORMAT = 1
 #: The owner of the samples that the server holds.
 RESERVE = -1
 
-Indices = NDArray[np.int64]
-
-
-def rows_by_class(labels: Indices, classes: int) -> list[Indices]:
-    ends = np.cumsum(np.bincount(labels, minlength=classes))
-    return np.split(np.argsort(labels, kind="stable"), ends[:-1])
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stream:
-    """B(seed, α, ρ): the classes of each task, the owner of each sample, and each client's task order."""
+    """B(seed, α, ρ): the classes or domains of each task, the owner of each sample, and each client's task order."""
 
+    #: A setting that does not apply is None.
     settings: dict[str, Any]
     classes: tuple[str, ...]
-    #: Each task's class indices.
-    tasks: tuple[tuple[int, ...], ...]
+    #: Each task's class indices, or its domain indices if there are domains.
+    tasks: Tasks
     #: Client × stage: the task that the client works on.
     orders: Indices
     #: For each training row, its class and its client.
@@ -39,6 +37,9 @@ class Stream:
     owners: Indices
     #: The clients' names, if they are real sites.
     sites: tuple[str, ...] | None = None
+    domains: Domains | None = None
+    #: The released stream that this is, if any.
+    name: str | None = None
 
     def __repr__(self) -> str:
         return f"Stream(clients={self.clients}, tasks={len(self.tasks)}, digest={self.digest[:12]!r})"
@@ -47,14 +48,23 @@ class Stream:
     def clients(self) -> int:
         return len(self.orders)
 
+    @property
+    def stages(self) -> int:
+        return int(self.orders.shape[1])
+
     def name_of(self, client: int) -> str:
         return self.sites[client] if self.sites else f"client {client}"
+
+    def members(self, task: int) -> list[str]:
+        """The names of a task's classes or domains."""
+        names = self.domains.names if self.domains else self.classes
+        return [names[member] for member in self.tasks[task]]
 
     def indices(self, client: int, stage: int | None = None) -> list[int]:
         """The training rows that `client` works on in `stage`, or all that it holds."""
         if not 0 <= client < self.clients:
             raise IndexError(f"There is no client {client}: they count from 0 to {self.clients - 1}.")
-        tasks = self.orders[client] if stage is None else [self.orders[client, stage]]
+        tasks = range(len(self.tasks)) if stage is None else [self.orders[client, stage]]
         return sorted(row for task in tasks for row in self.rows(client, task).tolist())
 
     def reserve_indices(self) -> list[int]:
@@ -72,32 +82,73 @@ class Stream:
         return by_task[np.arange(self.clients), self.orders[:, stage]]
 
     def classes_of(self, tasks: Indices) -> Indices:
+        if self.domains:
+            return np.arange(len(self.classes) if len(tasks) else 0)
         return np.flatnonzero(np.isin(self.task_of_class, tasks))
 
+    def tasks_reached(self, stage: int) -> Indices:
+        """The tasks that any client has come to by `stage`."""
+        return np.unique(self.orders[:, : stage + 1])
+
     def reached(self, stage: int) -> Indices:
-        """The classes that any client has come to by `stage`."""
-        return self.classes_of(np.unique(self.orders[:, : stage + 1]))
+        """The classes of those tasks."""
+        return self.classes_of(self.tasks_reached(stage))
+
+    def deal(self, strata: Indices) -> Indices:
+        """Owners for other rows, such as test rows, in the shares in which the clients hold each stratum."""
+        # Keyed by the split itself, so that neither the tasks nor the orders can move one of these rows.
+        return deal_alike(frozen_rng("other rows", self._split_digest), strata, self.held, len(self.classes))
+
+    @cached_property
+    def task_classes(self) -> Tasks:
+        return (tuple(range(len(self.classes))),) * len(self.tasks) if self.domains else self.tasks
 
     @cached_property
     def task_of_class(self) -> Indices:
-        task_of = np.empty(len(self.classes), np.int64)
-        for task, classes in enumerate(self.tasks):
-            task_of[list(classes)] = task
-        return task_of
+        """The task that brings each class in. Domains share every class, so there it is the first."""
+        return self.task_of_stratum[: len(self.classes)]
+
+    @cached_property
+    def task_of_stratum(self) -> Indices:
+        task_of = np.empty(len(self.domains.names if self.domains else self.classes), np.int64)
+        for task, members in enumerate(self.tasks):
+            task_of[list(members)] = task
+        return np.repeat(task_of, len(self.classes)) if self.domains else task_of
+
+    @cached_property
+    def strata(self) -> Indices:
+        """For each training row."""
+        return strata_of(self.labels, len(self.classes), self.domains.of_row if self.domains else None)
+
+    @cached_property
+    def task_of_row(self) -> Indices:
+        return self.task_of_stratum[self.strata]
+
+    @cached_property
+    def held(self) -> Indices:
+        """Client × stratum."""
+        dealt, width = self.owners != RESERVE, len(self.task_of_stratum)
+        cells = self.owners[dealt] * width + self.strata[dealt]
+        return np.bincount(cells, minlength=self.clients * width).reshape(self.clients, width)
 
     @cached_property
     def counts(self) -> Indices:
         """Client × class."""
-        held = self.owners != RESERVE
-        cells = self.owners[held] * len(self.classes) + self.labels[held]
-        return np.bincount(cells, minlength=self.clients * len(self.classes)).reshape(self.clients, -1)
+        return self._by_domain().sum(axis=1) if self.domains else self.held
+
+    @cached_property
+    def reserve_halves(self) -> tuple[Indices, Indices]:
+        """The reserve's rows, with each stratum halved: for the method, and for validation."""
+        rows = np.flatnonzero(self.owners == RESERVE)
+        groups = [rows[places] for places in rows_by_class(self.strata[rows], len(self.task_of_stratum))]
+        return np.concatenate([each[1::2] for each in groups]), np.concatenate([each[::2] for each in groups])
 
     @cached_property
     def digest(self) -> str:
-        """Depends on class sizes, but not on how the classes' rows are interleaved."""
-        owners = self._owners_by_class()
-        shape = [self.tasks, self.clients, [len(of_class) for of_class in owners]]
-        digest = hashlib.sha256(compact_json(shape).encode())
+        """Depends on the strata's sizes, but not on how their rows are interleaved."""
+        owners = self._owners_by_stratum()
+        shape = [self.tasks, self.clients, [len(each) for each in owners]]
+        digest = hashlib.sha256(compact_json([*shape, "domains"] if self.domains else shape).encode())
         for array in (self.orders, *owners):
             digest.update(array.astype("<i4").tobytes())
         return digest.hexdigest()
@@ -107,28 +158,39 @@ class Stream:
         return {
             "format": STREAM_FORMAT,
             "digest": self.digest,
+            "name": self.name,
             "settings": self.settings,
             "classes": self.classes,
             "sites": self.sites,
+            "domains": self.domains.names if self.domains else None,
             "tasks": self.tasks,
-            "order_distance": order_distance(self.orders),
+            "order_distance": order_distance(self.orders[:, : len(self.tasks)]),
             "reserve": np.bincount(self.labels[self.owners == RESERVE], minlength=len(self.classes)).tolist(),
             "orders": self.orders.tolist(),
             "counts": self.counts.tolist(),
-            "owners": [of_class.tolist() for of_class in self._owners_by_class()],
+            "domain_counts": self._by_domain().sum(axis=2).tolist() if self.domains else None,
+            "owners": [each.tolist() for each in self._owners_by_stratum()],
         }
 
     def save(self, path: str | Path) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         write_json(Path(path), self.document())
 
-    def _owners_by_class(self) -> list[Indices]:
-        return [self.owners[rows] for rows in rows_by_class(self.labels, len(self.classes))]
+    def _by_domain(self) -> Indices:
+        """Client × domain × class."""
+        return self.held.reshape(self.clients, -1, len(self.classes))
+
+    def _owners_by_stratum(self) -> list[Indices]:
+        return [self.owners[rows] for rows in stratify(self.labels, len(self.classes), self.domains)]
+
+    @cached_property
+    def _split_digest(self) -> str:
+        return hashlib.sha256(np.concatenate(self._owners_by_stratum()).astype("<i4").tobytes()).hexdigest()
 
     @cached_property
     def _cells(self) -> tuple[Indices, Indices]:
         """All rows, sorted by owner (the reserve first) and task, and where each such cell starts."""
-        cells = (self.owners + 1) * len(self.tasks) + self.task_of_class[self.labels]
+        cells = (self.owners + 1) * len(self.tasks) + self.task_of_row
         sizes = np.bincount(cells, minlength=(self.clients + 1) * len(self.tasks))
         rows = np.argsort(cells, kind="stable")
         rows.flags.writeable = False

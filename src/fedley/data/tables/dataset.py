@@ -81,21 +81,26 @@ def _dataset(
     name: str, tables: Sequence[Table], label: str, settings: DataSettings, file_notes: Sequence[str] = ()
 ) -> Dataset:
     table = stack(tables)
-    site = None if settings.client_column is None else table.require(settings.client_column, "--client-column")
-    if site == label:
-        raise Refused(f"{label!r} is both the label and the client column. Name two different columns.")
+    site = _group_column(table, settings.client_column, "client", label)
+    domain = _group_column(table, settings.domain_column, "domain", label)
     ignored = _listed(table, settings.ignore_columns, "--ignore-columns")
     categorical = _listed(table, settings.categorical_columns, "--categorical-columns")
-    columns = [column for column in table.columns if column not in (label, site, *ignored)]
-    notes = [] if label == _GIVEN_LABEL else [f"Label: {label}." + (f" Sites: {site}." if site else "")]
+    columns = [column for column in table.columns if column not in (label, site, domain, *ignored)]
+    roles = [
+        f"{role}: {column}." for role, column in (("Label", label), ("Sites", site), ("Domains", domain)) if column
+    ]
+    notes = [] if label == _GIVEN_LABEL else [" ".join(roles)]
     notes += [*file_notes, *table.notes]
-    label_words, site_words = read_words(table, label), read_words(table, site) if site else None
-    rows = _complete_rows(table, label, label_words, site_words, notes)
+    label_words = read_words(table, label)
+    groups = {
+        kind: read_words(table, column) if column else None for kind, column in (("site", site), ("domain", domain))
+    }
+    rows = _complete_rows(table, label, label_words, groups, notes)
 
     def divided(rows: NDArray[np.intp]) -> Division:
         classes = _coded(label_words, rows, table.declared_classes.get(label))
-        sites = _coded(site_words, rows, None) if site_words else None
-        return divide(classes, sites, rows >= len(tables[0]))
+        sites, domains = (_coded(words, rows, None) if words else None for words in groups.values())
+        return divide(classes, sites, rows >= len(tables[0]), domains)
 
     if pictures := find_picture_column(table, columns):
         decoded = decode_pictures(
@@ -147,6 +152,13 @@ def _label_column(table: Table, settings: DataSettings) -> str:
     return likely[0]
 
 
+def _group_column(table: Table, name: str | None, kind: str, label: str) -> str | None:
+    column = None if name is None else table.require(name, f"--{kind}-column")
+    if column == label:
+        raise Refused(f"{label!r} is both the label and the {kind} column. Name two different columns.")
+    return column
+
+
 def _listed(table: Table, names: str | None, flag: str) -> list[str]:
     if names and (whole := table.find(names)):  # a name with a comma in it
         return [whole]
@@ -154,9 +166,9 @@ def _listed(table: Table, names: str | None, flag: str) -> list[str]:
 
 
 def _complete_rows(
-    table: Table, label: str, label_words: Words, site_words: Words | None, notes: list[str]
+    table: Table, label: str, label_words: Words, groups: Mapping[str, Words | None], notes: list[str]
 ) -> NDArray[np.intp]:
-    """The rows that have a label, and a site if there are sites."""
+    """The rows that have a label, and a site and a domain if there are such."""
     texts = label_words.texts
     gap_like = [text for text in texts if text.lower() in GAP_WORDS]
     if label in table.declared_classes:
@@ -169,8 +181,9 @@ def _complete_rows(
             notes.append(f"Read as classes: {some_of(kept)}. If one means no label, empty those cells.")
 
     complete = np.ones(len(table), bool)
-    for what, words, missing in (("label", label_words, gaps), ("site", site_words, {"", "#N/A"})):
+    for what, words in {"label": label_words, **groups}.items():
         if words:
+            missing = gaps if what == "label" else {"", "#N/A"}
             notes += words.notes
             lacking = complete & np.array([text in missing for text in words.texts])[words.codes]
             complete &= ~lacking

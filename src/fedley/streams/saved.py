@@ -1,0 +1,73 @@
+"""Binding a saved stream to data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedley.core.errors import Refused
+from fedley.core.files import read_json
+from fedley.core.stream_settings import StreamSettings
+from fedley.streams.build import recorded_shape
+from fedley.streams.strata import Domains, Indices, stratify
+from fedley.streams.stream import STREAM_FORMAT, Stream
+
+
+def is_saved_stream(path: Path) -> bool:
+    try:
+        return path.is_file() and {"digest", "orders", "owners"} <= read_json(path, STREAM_FORMAT).keys()
+    except Refused:
+        return False
+
+
+def load_stream(path: Path, labels: Indices, classes: tuple[str, ...], domains: Domains | None = None) -> Stream:
+    document = read_json(path, STREAM_FORMAT)
+    try:
+        stream = _bind(document, path, labels, classes, domains)
+        # The digest does not cover these, yet a run records them as its own.
+        given = {key: value for key, value in stream.settings.items() if value is not None}
+        settings = StreamSettings.model_validate(given, strict=True)
+        shape = recorded_shape(settings, stream.clients, len(stream.tasks), stream.stages, bool(stream.sites))
+        intact = (
+            stream.digest == document["digest"]
+            and stream.counts.tolist() == document["counts"]
+            and stream.settings == {"seed": settings.seed, **shape}
+        )
+    except Refused:
+        raise
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+        intact = False
+    if not intact:
+        raise Refused(f"{path} is not a stream as Fedley saved it. Build it again with `fedley stream`.")
+    return stream
+
+
+def _bind(
+    document: dict[str, Any], path: Path, labels: Indices, classes: tuple[str, ...], domains: Domains | None
+) -> Stream:
+    if tuple(document["domains"] or ()) != (domains.names if domains else ()):
+        raise Refused(
+            f"The stream {path} and the data do not have the same domains. Give the --rotations or "
+            "--domain-column that it was built with, if any."
+        )
+    strata = stratify(labels, len(classes), domains)
+    saved_sizes = [len(each) for each in document["owners"]]
+    if tuple(document["classes"]) != classes or saved_sizes != [len(rows) for rows in strata]:
+        raise Refused(
+            f"{path} was built for other data: its {len(document['classes'])} classes with {sum(saved_sizes):,} "
+            f"training samples differ in name or size from this data's {len(classes)} with {len(labels):,}. Give "
+            "the data that it was built for, or build a new stream."
+        )
+    owners = np.empty(len(labels), np.int64)
+    for rows, saved in zip(strata, document["owners"], strict=True):
+        owners[rows] = saved
+    return Stream(
+        settings=document["settings"],
+        classes=classes,
+        tasks=tuple(map(tuple, document["tasks"])),
+        orders=np.array(document["orders"], np.int64),
+        labels=labels,
+        owners=owners,
+        sites=tuple(document["sites"]) if document["sites"] else None,
+        domains=domains,
+    )
