@@ -1,0 +1,8 @@
+"""The measures of fedlbw.toml that no single key of a run holds."""
+
+from fedley.records.run import Run
+from fedley.report.weights import WeightFacts
+
+
+def bad_weight(run: Run) -> float | None:
+    return WeightFacts(run).bad_weight()
