@@ -89,6 +89,10 @@ def test_more_rounds_extend_a_run_to_equal_an_unbroken_one(tmp_path, train, eval
     assert {key for key, value in unbroken.summary.items() if extended.summary[key] != value} <= {
         "train_seconds",
         "round_seconds",
+        "generation_seconds",
+        "generation_seconds_uncached",
+        "part_seconds",
+        "part_round_seconds",
         "eval_seconds",
         "checkpoint_seconds",
     }

@@ -36,7 +36,7 @@ def test_a_round_that_fits_keeps_the_training_hooks():
     [
         ([FedProx(), FedProx(mu=1)], "fedprox twice"),
         ([part("Typo", "gradient")], "Did you mean 'gradients'"),
-        ([part("Dropout")], "cannot be called 'dropout'"),
+        ([part("Größe")], "cannot be called 'größe'"),
     ],
 )
 def test_a_malformed_method_is_refused(parts, reason):

@@ -95,3 +95,11 @@ def test_a_personal_predictor_scores_each_client_with_its_own_state(train):
     summary = train(counts=[[9, 1], [0, 0], [2, 8]], model=Knobs, method=OwnFavourite()).summary
     assert summary["personal"]
     assert summary["per_client"] == pytest.approx([0.9, None, 0.8])
+
+
+def test_a_part_may_share_its_name_with_a_setting(train):
+    class Dropout(Part):
+        share: float = 0.1
+
+    run = train(method=Dropout(), dropout=0.5, **{"dropout.share": 0.3})
+    assert (run.config["dropout"], run.config["dropout.share"]) == (0.5, 0.3)

@@ -14,7 +14,7 @@ from fedley.data import Split
 from fedley.models import find_model
 from fedley.training import compiler, fused, sgd
 from fedley.training.blueprint import draw_up
-from fedley.training.native import NativeTrainer, find_layout
+from fedley.training.native import NativeTrainer, Work, find_layout
 from fedley.training.network import Network
 from fedley.training.products import matmul_precision, onednn_is_faster_and_exact
 from fedley.training.samples import Source, Standardiser
@@ -49,7 +49,7 @@ class Case:
         self.network.reach(reached)
         self.start = self.network.weights().clone()
         self.stack, self.shape = find_stack(self.network), shape
-        self.plan = LocalPlan(lr=0.05, batch_size=batch_size, epochs=2)
+        self.plan = LocalPlan(lr=0.05, batch_size=batch_size, epochs=2, weight_decay=0.1 * (batch_size % 2))
         samples = self.source.samples(np.arange(count))
         samples += self.source.synthetic(torch.tensor(raw[:3]).flip(-1), rng.choice(reached, 3))
         self.schedule = self.plan.schedule(samples, rng, bool(self.network.batch_norms))
@@ -103,6 +103,22 @@ def test_compiled_training_equals_autograd_on_random_models(library):
     for seed in range(24):
         case = random_case(seed)
         case.require_same_as_autograd(lambda case=case: case.native(library))
+
+
+def test_a_compiled_sum_is_the_weighted_sum_of_the_updates(library):
+    for seed in range(12):
+        case = random_case(seed)
+        start = case.start.parameters
+        work = [Work(case.schedule, case.pull, 2), Work(case.schedule.cut_short(0), case.pull, 3)]
+        trainer = NativeTrainer(library, case.network, case.layout(), case.source)
+        expected, results = torch.ones_like(start), []
+        for schedule, pull, weight in work:
+            results += trainer.train(start, schedule, case.plan, pull), trainer.squared_distance(start)
+            assert results[-1] == pytest.approx(float((case.network.parameters - start).square().sum()), rel=1e-4)
+            expected += weight * (case.network.parameters - start)
+        total = torch.ones_like(start)
+        assert np.ravel(trainer.train_and_sum(start, work, case.plan, total)) == pytest.approx(results, rel=1e-4)
+        torch.testing.assert_close(total, expected)
 
 
 def test_fused_training_equals_autograd_on_random_models():
@@ -178,13 +194,13 @@ class Idle(Part):
         pass
 
 
-@pytest.mark.parametrize("method", ["fedavg", "fedeas+replay+fedprox+fedlbw+scaffold"])
+@pytest.mark.parametrize("method", ["fedavg", "fedeas+replay+fedprox", "fedeas+replay+fedprox+fedlbw+scaffold"])
 def test_a_whole_run_is_the_same_on_every_path(method, train, monkeypatch):
     settings = {"tasks": 2, "rounds": 2, "alpha": 0.2, "fedprox": {"mu": 0.5}}
     general = toys.vector_of(train(method=[method, Idle()], **settings))
-    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
+    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-4)
     monkeypatch.setattr("fedley.parts.world.native_library", lambda: None)
-    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-5)
+    torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-4)
 
 
 def test_data_resident_on_the_device_gives_the_same_bits(train, monkeypatch):

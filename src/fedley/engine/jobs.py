@@ -12,7 +12,10 @@ from fedley.parts.scene import Moment, Seconds
 from fedley.parts.state import Values, all_finite, packed, total_size
 from fedley.parts.visit import Call, Lane, Visit
 from fedley.parts.world import World
+from fedley.training.native import Work
 from fedley.training.weights import RunningMean, Weights, is_finite
+
+_NEED_EACH_MODEL = ("prepare", "correction", "report", "upload", "weighting", "rescale", "combine")
 
 
 @dataclass
@@ -46,6 +49,8 @@ class Outcome:
 def train_clients(world: World, moment: Moment, calls: list[Call]) -> tuple[list[Outcome], RunningMean]:
     """Train a lane's clients, and average their updates unless the method needs each one."""
     lane, trained, outcomes = Lane(world, moment), RunningMean(), []
+    if summed := _train_in_one_call(lane, calls):
+        return summed
     for call in calls:
         visit = Visit(lane, call)
         visit.train()
@@ -54,6 +59,39 @@ def train_clients(world: World, moment: Moment, calls: list[Call]) -> tuple[list
     if trained.mean is not None:
         trained.mean.parameters.sub_(moment.weights.parameters)
     return outcomes, trained
+
+
+def _train_in_one_call(lane: Lane, calls: list[Call]) -> tuple[list[Outcome], RunningMean] | None:
+    """Where nothing looks at a client's own model, compiled code trains and sums the whole lane.
+
+    Python then runs with warm caches, and no model is stored. None if the lane must go client by client after all.
+    """
+    world, weights = lane.world, lane.moment.weights
+    watched = world.settings.deadline or world.conditions.rogue or any(map(world.method.using, _NEED_EACH_MODEL))
+    if world.native is None or watched or len(calls) < 2:
+        return None
+    visits, work = [], []
+    try:
+        for call in calls:
+            visits.append(visit := Visit(lane, call))
+            planned = visit.plan_training()
+            if planned is None or visit.took_model:
+                return None
+            work.append(Work(*planned, weight=len(visit.samples)))
+        change, total = torch.zeros_like(weights.parameters), sum(each.weight for each in work)
+        results = world.native.train_and_sum(weights.parameters, work, lane.plan, change)
+        if not all(math.isfinite(loss + squared) for loss, squared in results):
+            return None
+        outcomes, model_bytes = [], weights.nbytes
+        for visit, (loss, squared) in zip(visits, results, strict=True):
+            visit.loss = loss
+            outcomes.append(outcome := _sent(visit, {}, model_bytes, model_bytes, in_round=True))
+            outcome.weight, outcome.squared_change = float(len(visit.samples)), squared
+            outcome.states = visit.changed_states()
+        return outcomes, RunningMean(Weights(change.div_(total), weights.buffers, weights.counters), total)
+    finally:
+        for visit in visits:
+            visit.close()
 
 
 def run_hook(world: World, shared: tuple[Moment, str, str, bool], calls: list[Call]) -> list[Outcome]:

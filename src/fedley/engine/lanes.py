@@ -8,7 +8,9 @@ from fedley.parts.world import World
 from fedley.training.samples import Indices
 
 #: In forward multiplications: enough to dwarf the cost of handing a job over.
-LANE_WORK = 250_000_000
+LANE_WORK = 900_000_000
+#: What it costs to call on a client at all.
+SAMPLES_A_VISIT = 10
 EVALUATION_WORK = 250_000_000
 #: A lane's clients may each carry a few model-sized tensors, there and back.
 LANE_BYTES = 64 << 20
@@ -18,7 +20,7 @@ def training_lanes(world: World, clients: list[int], sizes: Indices) -> list[lis
     """Large clients first, so that workers finish together."""
     samples = world.plan.workload(sizes[clients])
     order = np.argsort(-samples, kind="stable")
-    work = samples[order] * float(world.blueprint.cost)
+    work = (samples[order] + SAMPLES_A_VISIT) * float(world.blueprint.cost)
     # An even number of equal lanes suits most numbers of workers.
     count = 2 * math.ceil(work.sum() / LANE_WORK / 2)
     lane_of = (work.cumsum() - work / 2) * count // work.sum()
@@ -45,4 +47,4 @@ def evaluation_spans(world: World) -> list[slice]:
 
 
 def _most_clients(world: World) -> int:
-    return min(64, max(1, LANE_BYTES // world.network.parameters.nbytes))
+    return min(256, max(1, LANE_BYTES // world.network.parameters.nbytes))

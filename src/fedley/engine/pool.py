@@ -1,5 +1,6 @@
 """The local executor: this process and `size − 1` lasting workers, each taking the next job when it is free."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -104,10 +105,13 @@ class Pool:
         tasks: deque[_Task] = deque()
         # The first job always goes out, so that even the smallest run tries the workers' path.
         first: _Task | None = None
+        sent = threading.Event()
         while True:
             for job in islice(jobs, JOBS_AHEAD * self.size - len(tasks)):
-                tasks.append(_Task(job, self._feeders.submit(self._run_there, function, parcel, job)))
+                tasks.append(_Task(job, self._feeders.submit(self._run_there, function, parcel, job, sent)))
                 first = first or tasks[0]
+            # Once this thread computes, it would keep the feeders from the interpreter for milliseconds.
+            sent.wait()
             if not tasks:
                 break
             unclaimed = (task for task in tasks if task is not first and not task.done)
@@ -144,11 +148,11 @@ class Pool:
         with own_randomness():
             return function(self._world, shared, job)
 
-    def _run_there(self, function: Callable[..., Result], shared: Parcel, job: Any) -> Result:
+    def _run_there(self, function: Callable[..., Result], shared: Parcel, job: Any, sent: threading.Event) -> Result:
         worker = self._idle.get()
         try:
             try:
-                return worker.call(function, self._world_parcel, shared, job)
+                return worker.call(function, self._world_parcel, shared, job, sent=sent.set)
             except WorkerDied as death:
                 worker = self._replace(worker, death)
             return worker.call(function, self._world_parcel, shared, job)
@@ -158,6 +162,7 @@ class Pool:
                 "same command resumes from the last checkpoint."
             ) from None
         finally:
+            sent.set()
             self._idle.put(worker)
 
     def _ready(self, worker: Worker) -> Worker:

@@ -48,7 +48,7 @@ class Worker:
             start_new_session=True,
         )
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: Any, sent: Callable[[], None] = lambda: None) -> Result:
         """Run `function` there, and raise here what it raises. A `Parcel` argument arrives unpacked."""
         process = self._process
         assert process.stdin is not None
@@ -58,6 +58,7 @@ class Worker:
             try:
                 pickle.dump((sys.path, request), process.stdin)
                 process.stdin.flush()
+                sent()
                 self._last_result = parcel = pickle.load(process.stdout)
                 result, error = self._results.copy(parcel)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from fedley.core.errors import Refused, unknown_name
-from fedley.core.settings import Settings
 from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
 
 #: The hooks that never run once another part holds a role.
@@ -69,6 +68,10 @@ class Method:
                     raise Refused(
                         f"{holder.name} has no global model, which {other.name}'s {hook!r} relies on. Keep one of them."
                     )
+        if (holder := self.holder("combine")) and holder.scores_models and (others := self.using("rescale")):
+            raise Refused(
+                f"{holder.name} needs the models as they were trained, and {others[0].name} rescales them. Keep one."
+            )
         for role, voided in VOIDED_BY.items():
             if (holder := self.holder(role)) is None:
                 continue
@@ -81,14 +84,9 @@ class Method:
 
 
 def _check_part(part: Part) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9-]*", part.name) or part.name in (
-        *Settings.model_fields,
-        "arm",
-        "format",
-    ):
+    if not re.fullmatch(r"[a-z][a-z0-9-]*", part.name):
         raise Refused(
-            f"A part cannot be called {part.name!r}. Give its class a `name` of lower-case letters, digits and "
-            "dashes that is not a setting's."
+            f"A part cannot be called {part.name!r}. Give its class a `name` of lower-case letters, digits and dashes."
         )
     if part.holds("task_predictor") and not part.holds("predictor"):
         raise Refused(f"{part.name} has a task_predictor but no predictor. Add one, for scores without task ids.")

@@ -58,7 +58,7 @@ class Context:
 
     @property
     def task_of_class(self) -> Indices:
-        """The task that brings each class in: 0 for all where tasks are domains. Its length is the number of classes."""
+        """Each class's task, or 0 where tasks are domains. Its length is the number of classes."""
         return self._world.stream.task_of_class
 
     @property

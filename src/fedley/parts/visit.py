@@ -86,18 +86,24 @@ class Visit:
         moment = self.moment
         seed_globals(self.world.device, self.world.seed, moment.stage, moment.round, self.client, phase)
 
-    def train(self) -> None:
-        """Run the hooks that come before training, and then train unless they leave no samples."""
-        world, moment, plan = self.world, self.moment, self.lane.plan
+    def plan_training(self) -> tuple[Schedule, sgd.Pull] | None:
+        """Run the hooks that come before training. None if they leave no samples."""
+        world, moment = self.world, self.moment
         samples, pull = self._prepare()
         self.pull = pull.strength
         if not len(samples):
-            return
+            return None
         key = world.seed, moment.stage, moment.round, self.client, "batches", len(self.schedules)
-        schedule = plan.schedule(samples, rekeyed(self.lane.rng, *key), bool(world.network.batch_norms))
+        schedule = self.lane.plan.schedule(samples, rekeyed(self.lane.rng, *key), bool(world.network.batch_norms))
         if (share := world.conditions.share_finished(moment.round, self.client)) is not None:
             schedule = schedule.cut_short(share)
         self.schedules.append(schedule)
+        return schedule, pull
+
+    def train(self) -> None:
+        if (planned := self.plan_training()) is None:
+            return
+        (schedule, pull), world, moment, plan = planned, self.world, self.moment, self.lane.plan
         if world.native is not None:
             start = world.network.parameters if self.holds_network else moment.weights.parameters
             self.holds_network = True

@@ -93,7 +93,13 @@ def _config(settings: Settings, world: World) -> dict[str, Any]:
         settings = settings.model_copy(update={"proxy_data": absolute(settings.proxy_data)})
     tables = {part.name: settings_of(part) for part in world.method.parts}
     values = settings.model_dump(exclude=unused, exclude_none=True)
-    return values | {name: table for name, table in tables.items() if table}
+    for name, table in tables.items():
+        # A part may share its name with a setting, even a later version's. TOML then needs its keys spelt out.
+        if name in (*Settings.model_fields, "arm", "format"):
+            values |= {f"{name}.{key}": value for key, value in table.items()}
+        elif table:
+            values[name] = table
+    return values
 
 
 def _check_scorable(world: World) -> None:

@@ -3,6 +3,7 @@
 import gc
 import platform
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,6 +53,9 @@ def worker_conditions() -> Iterator[None]:
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(1)
     torch.set_default_dtype(torch.float32)
+    # Some processors take a hundred times as long over subnormal numbers.
+    flushed = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
     # A full collection would walk all of PyTorch's objects, which takes longer than a small round.
     gc.freeze()
     try:
@@ -64,6 +68,7 @@ def worker_conditions() -> Iterator[None]:
             yield
     finally:
         gc.unfreeze()
+        torch.set_flush_denormal(flushed)
         torch.set_num_threads(threads)
         torch.set_default_dtype(dtype)
 

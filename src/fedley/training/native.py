@@ -2,7 +2,9 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from ctypes import c_double, c_float, c_int64, c_void_p
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +24,12 @@ _NO_MEMORY, _OUT_OF_RANGE = 1, 2
 Layout = list[tuple[int, int, int, int, int]]
 
 
+class Work(NamedTuple):
+    schedule: Schedule
+    pull: Pull
+    weight: float
+
+
 class _Model(ctypes.Structure):
     _fields_ = (
         ("depth", c_int64),
@@ -37,9 +45,9 @@ class _Job(ctypes.Structure):
         ("made_rows", c_int64),
         *((name, c_void_p) for name in ("rows", "labels", "sizes")),
         ("steps", c_int64),
-        *((name, c_void_p) for name in ("hidden", "anchor")),
-        *((name, c_float) for name in ("lr", "keep", "pull")),
-        ("loss", c_double),
+        *((name, c_void_p) for name in ("hidden", "anchor", "sum")),
+        *((name, c_float) for name in ("lr", "keep", "pull", "weight")),
+        *((name, c_double) for name in ("loss", "squared_change")),
     )
 
 
@@ -112,31 +120,42 @@ class NativeTrainer:
 
     def train(self, start: Tensor, schedule: Schedule, plan: LocalPlan, pull: Pull) -> float:
         """As `sgd.train` with no hooks, from the parameters `start`, which spares loading them first."""
-        samples, order, hidden = schedule.samples, schedule.order, self._network.hidden
-        numbers = np.concatenate([samples.rows[order], samples.labels[order], schedule.sizes], dtype=np.int64)
-        address = numbers.ctypes.data
-        made = None if samples.made is None else samples.made.contiguous()
-        anchor, factor = pull.constant_term()
-        job = _Job(
-            start=start.data_ptr(),
-            made=_address(made),
-            made_rows=0 if made is None else len(made),
-            rows=address,
-            labels=address + numbers.itemsize * len(order),
-            sizes=address + numbers.itemsize * len(order) * 2,
-            steps=len(schedule.sizes),
-            hidden=_address(hidden),
-            anchor=_address(anchor),
-            lr=plan.lr,
-            keep=1 - plan.lr * (pull.strength + plan.weight_decay),
-            pull=plan.lr * factor,
-        )
-        status = self._library.train(ctypes.byref(self._model), ctypes.byref(job))
+        return self.train_and_sum(start, [Work(schedule, pull, 0)], plan, None)[0][0]
+
+    def train_and_sum(
+        self, start: Tensor, work: Sequence[Work], plan: LocalPlan, total: Tensor | None
+    ) -> list[tuple[float, float]]:
+        """Train each client from `start`, and add its weighted update to `total`. Returns losses and squared norms."""
+        alive: list[object] = []
+        jobs = (_Job * len(work))()
+        shared = {"start": start.data_ptr(), "hidden": _address(self._network.hidden), "sum": _address(total)}
+        for place, (schedule, pull, weight) in enumerate(work):
+            samples, order = schedule.samples, schedule.order
+            numbers = np.concatenate([samples.rows[order], samples.labels[order], schedule.sizes], dtype=np.int64)
+            address, span = numbers.ctypes.data, numbers.itemsize * len(order)
+            made = None if samples.made is None else samples.made.contiguous()
+            anchor, factor = pull.constant_term()
+            alive += numbers, made, anchor
+            jobs[place] = _Job(
+                **shared,
+                made=_address(made),
+                made_rows=0 if made is None else len(made),
+                rows=address,
+                labels=address + span,
+                sizes=address + 2 * span,
+                steps=len(schedule.sizes),
+                anchor=_address(anchor),
+                lr=plan.lr,
+                keep=1 - plan.lr * (pull.strength + plan.weight_decay),
+                pull=plan.lr * factor,
+                weight=weight,
+            )
+        status = self._library.train(ctypes.byref(self._model), jobs, c_int64(len(work)))
         if status == _NO_MEMORY:
             raise MemoryError("There is no memory for a batch's activations.")
         if status == _OUT_OF_RANGE:
             raise IndexError("A sample's row or label is out of range.")
-        return float(job.loss) / len(order)
+        return [(job.loss / len(each.schedule.order), job.squared_change) for job, each in zip(jobs, work, strict=True)]
 
     def squared_distance(self, start: Tensor) -> float:
         """Of the parameters from `start`, in one pass and with no temporary."""

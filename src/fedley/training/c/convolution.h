@@ -141,5 +141,8 @@ static void convolution_backward(const Layer *layer, const Step step, const floa
                           of_corner[corner], found[corner]);
         }
     }
-    for (Size at = 0; at < values; at += LANES) move(&step, at, load(change + at, LANES), least(LANES, values - at));
+    for (Size at = 0; at < values; at += LANES) {
+        const Size rest = least(LANES, values - at);
+        *step.squares += move(&step, at, load(change + at, rest), rest, !!step.sum);
+    }
 }

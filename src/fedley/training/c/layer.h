@@ -17,9 +17,18 @@ typedef struct {
     const float *from, *anchor;
     float *to;
     float keep, pull;
+    /* If set, `to` is left alone: `weight` times the distance travelled from `start` is added to `sum` instead. */
+    float *sum, weight;
+    const float *start;
+    Vector *squares; /* gathers the squares of that distance */
 } Step;
 
-INLINE void move(const Step *step, Size at, Vector change, Size count) {
+/* Returns what the caller adds to `squares`. */
+INLINE Vector move(const Step *step, Size at, Vector change, Size count, int summing) {
     if (step->anchor) change += step->pull * load(step->anchor + at, count);
-    store(step->to + at, step->keep * load(step->from + at, count) + change, count);
+    Vector moved = step->keep * load(step->from + at, count) + change;
+    if (!summing) return store(step->to + at, moved, count), (Vector){0};
+    Vector travelled = moved - load(step->start + at, count);
+    store(step->sum + at, load(step->sum + at, count) + step->weight * travelled, count);
+    return travelled * travelled;
 }

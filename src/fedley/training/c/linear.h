@@ -80,8 +80,15 @@ INLINE void backward_tile(const Step *step, Size in, Size out, Size sample, Size
 INLINE void descend_tile(const Step *step, Size in, Size out, Size unit, Size at, int columns, Size count) {
     Tile sums = {0};
     combine(sums, step->errors + unit, 1, stride(out), step->inputs + at, stride(in), step->samples, columns, LANES);
+    if (!step->sum) {
+        EACH(row, ROWS) if (unit + row < out) EACH(column, columns)
+            move(step, (unit + row) * in + at + column * LANES, sums[row][column], count, 0);
+        return;
+    }
+    Vector squares[COLUMNS] = {0};
     EACH(row, ROWS) if (unit + row < out) EACH(column, columns)
-        move(step, (unit + row) * in + at + column * LANES, sums[row][column], count);
+        squares[column] += move(step, (unit + row) * in + at + column * LANES, sums[row][column], count, 1);
+    EACH(column, columns) *step->squares += squares[column];
 }
 
 static void linear_backward(const Layer *layer, const Step step) {
@@ -96,6 +103,6 @@ static void linear_backward(const Layer *layer, const Step step) {
         Vector sum = {0};
         for (Size sample = 0; sample < step.samples; sample++)
             sum += load(step.errors + sample * stride(out) + unit, LANES);
-        move(&step, out * in + unit, sum, least(LANES, out - unit));
+        *step.squares += move(&step, out * in + unit, sum, least(LANES, out - unit), !!step.sum);
     }
 }

@@ -30,8 +30,9 @@ typedef struct {
     Size steps;
     const uint8_t *hidden; /* the classes that are masked, or NULL */
     const float *anchor;   /* or NULL */
-    float lr, keep, pull;
-    double loss; /* the result: the sum over samples */
+    float *sum;            /* if set, it gains `weight` times the update, and the parameters are left half trained */
+    float lr, keep, pull, weight;
+    double loss, squared_change; /* results: the sum over samples and, with `sum`, the update's squared norm */
 } Job;
 
 INLINE Size inputs_of(const Layer *layer) { return layer->kernel ? image_size(layer) : layer->channels; }
@@ -113,7 +114,7 @@ static Size largest_batch(const Model *model, const Job *job) {
     return largest;
 }
 
-int train(const Model *model, Job *job) {
+static int train_one(const Model *model, Job *job) {
     const Layer *first = model->layers, *last = first + model->depth - 1;
     const Size largest = largest_batch(model, job), room = largest + ROWS, classes = last->units;
     if (largest < 0) return OUT_OF_RANGE;
@@ -127,6 +128,7 @@ int train(const Model *model, Job *job) {
     memset(memory, 0, sizeof(float) * (values + spare));
 
     Step steps[model->depth];
+    Vector squares = {0};
     float *winners[model->depth], *unused = memory + room * stride(inputs_of(first));
     for (Size depth = 0, at = 0; depth < model->depth; at += values_of(first + depth++)) {
         const Size size = room * stride(outputs_of(first + depth));
@@ -140,6 +142,9 @@ int train(const Model *model, Job *job) {
             .to = model->parameters + at,
             .keep = job->keep,
             .pull = job->pull,
+            .weight = job->weight,
+            .start = job->start + at,
+            .squares = &squares,
         };
         winners[depth] = unused + 2 * size;
         unused += (first[depth].kernel ? 3 : 2) * size;
@@ -147,12 +152,13 @@ int train(const Model *model, Job *job) {
 
     const Size *rows = job->rows, *labels = job->labels;
     const Step *top = steps + model->depth - 1;
-    job->loss = 0;
+    job->loss = job->squared_change = 0;
     for (Size step = 0; step < job->steps; step++) {
         const Size samples = job->sizes[step];
         for (Size depth = 0; depth < model->depth; depth++) {
             steps[depth].samples = samples;
             if (step) steps[depth].from = steps[depth].to;
+            if (job->sum && step + 1 == job->steps) steps[depth].sum = job->sum + (steps[depth].start - job->start);
         }
         for (Size sample = 0; sample < samples; sample++, rows++) {
             float *to = memory + sample * stride(inputs_of(first));
@@ -164,8 +170,15 @@ int train(const Model *model, Job *job) {
             job->loss += cross_entropy(job, top->outputs + at, top->errors + at, classes, *labels++, -job->lr / samples);
         backward(model, steps, winners, scratch);
     }
+    EACH(lane, LANES) job->squared_change += squares[lane];
     free(memory);
     return DONE;
+}
+
+int train(const Model *model, Job *jobs, Size count) {
+    int status = DONE;
+    while (status == DONE && count--) status = train_one(model, jobs++);
+    return status;
 }
 
 double squared_distance(const float *first, const float *second, Size count) {
