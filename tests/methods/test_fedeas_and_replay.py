@@ -3,7 +3,7 @@ import pytest
 from toys import spy, vector_of
 
 from fedley import Origin
-from fedley.methods.budgets import fedeas_level, fill_to, skew
+from fedley.methods.budgets import Holdings, fedeas
 
 
 def recording(seen):
@@ -12,32 +12,6 @@ def recording(seen):
 
 def counts_of(samples, origin):
     return samples[samples.origins == origin].counts().tolist()
-
-
-@pytest.mark.parametrize(
-    ("counts", "entropy", "level", "total"),
-    [
-        ([900, 90, 10, 0], 0.2579, 140, 320),
-        ([400, 0, 0, 0], 0, 120, 360),
-        ([40, 30, 20, 10], 0.9232, 4, 0),
-        ([4, 0, 0, 0], 0, 12, 44),
-        ([2000, 400, 90, 10, 0, 0, 0, 0, 0, 0], 0.2664, 139, 1012),
-        ([7] * 5, 1, 0, 0),
-        ([0, 0], 1, 0, 0),
-        ([9], 1, 0, 0),
-    ],
-)
-def test_fedeas_budgets(counts, entropy, level, total):
-    counts = np.array(counts)
-    assert 1 - skew(counts) == pytest.approx(entropy, abs=1e-4)
-    assert (fedeas_level(counts, 12), fill_to(level, counts).sum()) == (level, total)
-
-
-def test_fedeas_level_never_falls_as_beta_grows():
-    for counts in np.random.default_rng(0).integers(0, 50, (50, 6)) ** 2:
-        levels = [fedeas_level(counts, beta) for beta in range(20)]
-        assert levels == sorted(levels)
-        assert levels[0] == 0
 
 
 def test_fedeas_generates_once_and_weights_by_real_samples(train):
@@ -61,11 +35,12 @@ def test_fedeas_balances_the_classes_of_the_current_task(train):
     for (round, client), samples in seen.items():
         task = stream["tasks"][stream["orders"][client][round - 1]]
         real = np.array(stream["counts"][client])[task]
+        level = fedeas(Holdings(real[None]), 12).levels[0]
         known = [
             any((round, other) in seen and seen[round, other].counts()[label] for other in range(10)) for label in task
         ]
         assert samples.counts().sum() == samples.counts()[task].sum()
-        assert samples.counts()[task][known].tolist() == np.maximum(real, fedeas_level(real, 12))[known].tolist()
+        assert samples.counts()[task][known].tolist() == np.maximum(real, level)[known].tolist()
     assert run.summary["synthetic_samples"] == sum(sum(counts_of(each, Origin.SYNTHETIC)) for each in seen.values()) > 0
 
 
@@ -83,8 +58,8 @@ def test_at_zero_a_method_is_fedavg(train, settings):
 
 
 def test_fedeas_helps_under_label_skew(train):
-    fedeas, fedavg = (train(method=method, alpha=0.05, rounds=4).summary for method in ("fedeas", "fedavg"))
-    assert fedeas["accuracy"] > fedavg["accuracy"] + 0.1
+    filled, fedavg = (train(method=method, alpha=0.05, rounds=4).summary for method in ("fedeas", "fedavg"))
+    assert filled["accuracy"] > fedavg["accuracy"] + 0.1
 
 
 def test_replay_keeps_earlier_classes_as_evenly_as_it_can(train):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedley.cli import catalogue, predict, runs, studies
+from fedley.cli import budget, catalogue, generator, predict, runs, studies
 from fedley.cli.exits import with_exit_status
 from fedley.core.version import VERSION
 
@@ -26,11 +26,17 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "reproduce": studies.reproduce,
     "report": runs.report,
     "stream": runs.stream,
+    "budget": budget.budget,
     "predict": predict.predict,
     "list": catalogue.list_,
 }
 for name, command in COMMANDS.items():
     app.command(name)(with_exit_status(command))
+
+_generator = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+_generator.command("train")(with_exit_status(generator.train))
+_generator.command("sample")(with_exit_status(generator.sample))
+app.add_typer(_generator, name="generator", help="Train a diffusion generator, or look at what one draws.")
 
 
 def _show_version(asked: bool) -> None:

@@ -32,8 +32,9 @@ class Gaussian(Part):
 
     def assumptions(self) -> dict[str, str]:
         return {
+            "generator": "gaussian: fitted during the run to moments that the clients send, of tasks reached only.",
             "extra_uploads": "On reaching a task, each client sends the count, sum and second moments of each "
-            "of its classes. These reveal its label mix, and for a class of few samples the samples themselves."
+            "of its classes. These reveal its label mix, and for a class of few samples the samples themselves.",
         }
 
     def moments(self, client: Client) -> Message:

@@ -1,0 +1,81 @@
+"""`fedley budget`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedley.cli.output import point_to, show, writing
+from fedley.core.errors import Refused
+from fedley.core.files import compact_json, write_file
+from fedley.core.validation import validated
+
+
+def budget(
+    counts: Annotated[
+        Path | None,
+        typer.Argument(metavar="[COUNTS.csv]", help="A header of class names, and a row of counts for each client."),
+    ] = None,
+    stream: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="A saved stream, in place of counts.")
+    ] = None,
+    policy: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="fedeas, full-balance, uniform, missing-only, by-size, fedeas-no-entropy or fedeas-linear.",
+        ),
+    ] = "fedeas",
+    beta: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X|auto",
+            help="Scales the budget. auto removes half the skew, with under a quarter synthetic.  [default: 12]",
+        ),
+    ] = None,
+    total: Annotated[
+        str | None, typer.Option(metavar="N", help="In place of --beta: the most samples to generate in all.")
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet to read from a workbook.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Save the total and skew against β, as .png or .pdf.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+) -> None:
+    """Plan how many synthetic samples each site should generate, without training."""
+    from fedley.methods.budgets import Budget
+    from fedley.studies.budget.advice import advise
+    from fedley.studies.budget.counts import read_counts, read_stream_counts
+    from fedley.studies.display import Display
+
+    if beta is not None and total is not None:
+        raise Refused("Both --beta and --total are given, but a total sets β. Keep one.")
+    if plot is not None and plot.suffix.lower() not in (".png", ".pdf"):
+        raise Refused(f"A plot is written as PNG or PDF. Give --plot a name like {plot.stem or 'budget'}.png.")
+    asked = validated(Budget, {key: value for key, value in (("beta", beta), ("total", total)) if value is not None})
+    if counts is not None and stream is None:
+        source = read_counts(counts, sheet)
+    elif stream is not None and counts is None:
+        source = read_stream_counts(stream)
+    else:
+        raise Refused("Give either a file of counts or --stream FILE.json, which `fedley stream` saves.")
+    advice = advise(source, policy, asked)
+
+    if plot is not None:
+        from fedley.studies.budget.plot import plot as drawn
+
+        with writing(plot):
+            write_file(plot, drawn(advice)[plot.suffix.lower() == ".pdf"])
+    display = Display()
+    for note in source.notes:
+        display.say(note)
+    for warning in advice.warnings:
+        display.warn(warning)
+    if as_json:
+        print(compact_json(advice.document()))
+        return
+    from fedley.studies.budget.view import AdviceView
+
+    show(AdviceView(advice))
+    if plot is not None:
+        point_to("Plot", plot)

@@ -1,0 +1,73 @@
+"""`fedley generator train` and `sample`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedley.cli.flags import Assignments, Config, given_values, with_flags
+from fedley.cli.output import point_to, writing
+from fedley.cli.runs import Quiet
+from fedley.core.errors import Refused
+from fedley.core.files import write_file
+from fedley.core.validation import validated
+from fedley.studies.generator.settings import GeneratorSettings
+
+
+@with_flags(GeneratorSettings)
+def train(
+    config: Config = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The generator's folder.")] = Path("runs/generator"),
+    assignments: Assignments = None,
+    quiet: Quiet = False,
+    **flags: Any,
+) -> None:
+    """Train a class-conditional DDPM, and save it in diffusers' format.
+
+    The same command again resumes, and more --steps extend.
+    """
+    from fedley.studies.display import Display
+    from fedley.studies.generator.training import train_generator
+
+    display = Display(quiet)
+    card = train_generator(given_values(config, assignments, flags), out.expanduser(), display)
+    _tell_of(card.assumptions(), quiet)
+    display.say(f"To use it: --method fedeas --generator diffusion --set diffusion.checkpoint={out}")
+    point_to("Generator", out)
+
+
+def sample(
+    checkpoint: Annotated[str, typer.Argument(metavar="DIR|ID", help="A diffusers folder, or a Hugging Face id.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.png", help="Where to save the sheet.")] = Path("samples.png"),
+    count: Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Pictures of each class.")] = 10,
+    steps: Annotated[str | None, typer.Option(metavar="N", help="DDIM steps; as in a run if unset.")] = None,
+    guidance: Annotated[str | None, typer.Option(metavar="X", help="1 is none; as in a run if unset.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the noise.")] = 0,
+    device: Annotated[str, typer.Option(metavar="TEXT", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    quiet: Quiet = False,
+) -> None:
+    """Draw a contact sheet: a labelled row of pictures for each class."""
+    if out.suffix.lower() != ".png":
+        raise Refused(f"A sheet is written as PNG. Give --out a name like {out.stem or 'samples'}.png.")
+    validated(GeneratorSettings, {"device": device})
+
+    from fedley.generators.diffusion.part import Diffusion
+    from fedley.studies.display import Display
+    from fedley.studies.generator.sheet import contact_sheet
+
+    given = {"checkpoint": checkpoint, "steps": steps, "guidance": guidance}
+    generator = validated(Diffusion, {key: value for key, value in given.items() if value is not None})
+    png = contact_sheet(generator, count, seed, device, Display(quiet))
+    with writing(out):
+        write_file(out, png)
+    _tell_of(generator.assumptions(), quiet)
+    point_to("Sheet", out)
+
+
+def _tell_of(assumptions: dict[str, str], quiet: bool) -> None:
+    from fedley.studies.display import Display
+
+    display = Display(quiet)
+    display.say(assumptions["generator"])
+    if "leak" in assumptions:
+        display.warn(assumptions["leak"])

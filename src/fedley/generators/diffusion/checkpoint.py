@@ -1,0 +1,156 @@
+"""A diffusion model's files, in a folder or on the Hugging Face Hub. Only JSON and safetensors are ever read."""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from fedley.core.errors import Refused
+from fedley.core.files import PARTIAL_SUFFIX, write_json
+from fedley.generators.diffusion.card import CARD, Card, read_card
+
+CONFIG, WEIGHTS, SCHEDULER = "config.json", "diffusion_pytorch_model.safetensors", "scheduler_config.json"
+INDEX = "model_index.json"
+#: Older pipelines keep every file at the top.
+_SETTINGS = (f"unet/{CONFIG}", CONFIG, f"scheduler/{SCHEDULER}", SCHEDULER, CARD)
+_HUB_ID = re.compile(r"(hf:)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
+_TRAIN_ONE = "or train one with `fedley generator train`"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    #: A hub id, or a folder's full path.
+    name: str
+    unet_folder: Path
+    unet: dict[str, Any]
+    scheduler: dict[str, Any]
+    #: None unless Fedley trained it.
+    card: Card | None
+    #: Of the weights and all that says how to use them.
+    digest: str
+
+    @property
+    def labels(self) -> int:
+        """With the null label, if it has one."""
+        return int(self.unet["num_class_embeds"])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        size = self.unet["sample_size"]
+        return (self.unet.get("in_channels", 3), *([size, size] if isinstance(size, int) else size))
+
+
+def find_checkpoint(location: str) -> Checkpoint:
+    """`location` is a folder, OWNER/NAME or OWNER/NAME@REVISION. Refuses a model that cannot draw a given class."""
+    folder = Path(location).expanduser()
+    if location and folder.is_dir():
+        return _read(str(folder.absolute()), folder.absolute(), lambda file: None)
+    hub_id = _HUB_ID.fullmatch(location)
+    # runs/ddpm is a folder that is yet to be made, where runs/ exists.
+    if hub_id is None or (not hub_id[1] and folder.parent.is_dir()):
+        raise Refused(
+            f"There is no folder {location}. Give a diffusers folder or a Hugging Face id (hf:OWNER/NAME), "
+            f"{_TRAIN_ONE}."
+        )
+    name, revision = hub_id["name"], hub_id["revision"]
+    # The settings come first, so that a model which does not fit costs no download of its weights.
+    folder = _snapshot(name, revision, list(_SETTINGS))
+    return _read(location, folder, lambda file: _snapshot(name, folder.name, [file]))
+
+
+def _read(name: str, folder: Path, fetch: Callable[[str], object]) -> Checkpoint:
+    unet_folder = folder / "unet" if (folder / "unet" / CONFIG).is_file() else folder
+    scheduler_file = folder / "scheduler" / SCHEDULER
+    files = [unet_folder / CONFIG, scheduler_file if scheduler_file.is_file() else folder / SCHEDULER]
+    unet, scheduler = (_settings(name, file) for file in files)
+    _check_usable(name, unet, scheduler)
+    weights = unet_folder / WEIGHTS
+    if not weights.is_file():
+        fetch(weights.relative_to(folder).as_posix())
+    if not weights.is_file():
+        raise Refused(
+            f"The diffusion model {name} has no {WEIGHTS}. Other weight files could run code when read: save it "
+            "again with save_pretrained."
+        )
+    states = tuple((file, file.stat().st_size, file.stat().st_ctime_ns) for file in (*files, weights))
+    return Checkpoint(name, unet_folder, unet, scheduler, read_card(folder), _digest(states))
+
+
+def _settings(name: str, file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError):
+        if isinstance(settings := json.loads(file.read_bytes()), dict):
+            return settings
+    raise Refused(
+        f"The diffusion model {name} has no readable {file.name}. Give the folder of a whole diffusers pipeline, "
+        f"with unet/ and scheduler/, {_TRAIN_ONE}."
+    )
+
+
+def _check_usable(name: str, unet: dict[str, Any], scheduler: dict[str, Any]) -> None:
+    if (kind := unet.get("_class_name")) != "UNet2DModel":
+        fault = f"is a {kind}, not a UNet2DModel"
+    elif unet.get("class_embed_type"):
+        fault = f"takes its labels as {unet['class_embed_type']!r}, not as learned embeddings"
+    elif not unet.get("num_class_embeds"):
+        fault = "is unconditional, so it cannot draw a chosen class"
+    elif not unet.get("sample_size"):
+        fault = "does not say what size its pictures are (sample_size)"
+    elif unet.get("out_channels", 3) not in (unet.get("in_channels", 3), 2 * unet.get("in_channels", 3)):
+        fault = "has other channels in than out"
+    elif not (scheduler.get("beta_schedule") or scheduler.get("trained_betas")):
+        fault = f"has a {scheduler.get('_class_name')}, whose noise is not a DDPM's"
+    else:
+        return
+    raise Refused(f"The diffusion model {name} {fault}. Choose a class-conditional DDPM, {_TRAIN_ONE}.")
+
+
+@lru_cache(maxsize=8)
+def _digest(states: tuple[tuple[Path, int, int], ...]) -> str:
+    digest = hashlib.sha256()
+    for file, *_ in states:
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
+    from huggingface_hub import snapshot_download
+
+    def fetch(offline: bool) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=files, local_files_only=offline))
+
+    # A copy on this machine wins, so that a new commit on the hub never changes samples midway through a study.
+    with suppress(OSError, ValueError):
+        folder = fetch(offline=True)
+        if any((folder / file).is_file() for file in files):
+            return folder
+    try:
+        return fetch(offline=False)
+    except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it uses
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise Refused(
+            f"The diffusion model {name} is not a folder here, and Hugging Face did not give it: {reason}. Check "
+            f"the id and the network (for a gated model, set HF_TOKEN), {_TRAIN_ONE}."
+        ) from None
+
+
+def save_checkpoint(folder: Path, unet: Any, scheduler: Any, card: Card) -> None:
+    """In diffusers' format. Each file appears whole, so a kill leaves a model that can be used."""
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch:
+        unet.save_pretrained(Path(scratch, "unet"))
+        scheduler.save_pretrained(Path(scratch, "scheduler"))
+        components = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", type(scheduler).__name__]}
+        write_json(Path(scratch, INDEX), {"_class_name": "DDIMPipeline", **components})
+        # safetensors writes a private file, which would keep others on a shared disk out.
+        Path(scratch, "unet", WEIGHTS).chmod(Path(scratch, INDEX).stat().st_mode)
+        for file in [path for path in Path(scratch).rglob("*") if path.is_file()]:
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
+    card.save(folder)

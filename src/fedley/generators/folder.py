@@ -1,0 +1,110 @@
+"""The generator `folder`: pictures made elsewhere."""
+
+import hashlib
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from fedley.core.errors import Refused, some_of
+from fedley.data.members import Member, opened, refusing_unreadable, without_wrappers
+from fedley.data.pictures import Picture, decode_pictures
+from fedley.data.sources import classify, locate_path
+from fedley.data.tables.table import name_key
+from fedley.generators.pictures import as_inputs, require_pictures, world_of
+from fedley.generators.provenance import DECLARED_HELP, Declared, declared
+from fedley.generators.stock import dealt
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.scene import Context
+from fedley.parts.server import Server
+
+
+class Folder(Part):
+    """Hands out pictures made elsewhere, from a folder for each class."""
+
+    name = "folder"
+
+    path: str = Field(description="A folder or zip that holds a folder of pictures for each class.")
+    seen: Declared = Field("unknown", description=DECLARED_HELP)
+    digest: str = Field("", description="Of the files. It is filled in, so that a run notices a change.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pin(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and values.get("path")):
+            raise Refused("The generator folder needs pictures. Give --set folder.path=DIR, with a folder a class.")
+        if not Path(str(values["path"])).expanduser().exists():
+            raise Refused(f"There is no file or folder {values['path']}. Check folder.path.")
+        source = locate_path(Path(str(values["path"])))
+        with refusing_unreadable(source.root):
+            states = tuple((file, file.stat().st_size, file.stat().st_ctime_ns) for file in source.files)
+            digest = _digest(source.root, states)
+        if values.get("digest") not in (None, "", digest):
+            raise Refused(
+                f"The pictures in {source.root} have changed since folder.digest was recorded. Restore them, or "
+                "leave that setting out."
+            )
+        return values | {"path": str(source.root), "digest": digest}
+
+    def assumptions(self) -> dict[str, str]:
+        return declared(f"folder: the pictures in {Path(self.path).name}", self.seen, "folder.seen")
+
+    def check(self, server: Server) -> None:
+        require_pictures(world_of(server).dataset, "The generator folder")
+        self._stock(server)
+
+    def generate(self, client: Client, label: int, count: int) -> Tensor:
+        stock = self._stock(client)[label]
+        return as_inputs(stock[dealt(client, label, count, len(stock))], client)
+
+    def _stock(self, context: Context) -> list[Tensor]:
+        return _decoded(self.path, self.digest, world_of(context).dataset.classes, context.input_shape)
+
+
+@lru_cache(maxsize=2)
+def _digest(root: Path, states: tuple[tuple[Path, int, int], ...]) -> str:
+    digest = hashlib.sha256()
+    for file, *_ in states:
+        with file.open("rb") as content:
+            digest.update(bytes(file.relative_to(root)) + hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+@lru_cache(maxsize=1)
+def _decoded(path: str, digest: str, classes: tuple[str, ...], shape: tuple[int, ...]) -> list[Tensor]:
+    """Each class's pictures, brought to the data's shape."""
+    source = locate_path(Path(path))
+    with opened(source.root, source.files) as members:
+        kind, pictures = classify(source.name, members)
+        if kind != "pictures":
+            raise Refused(f"{path} holds no pictures. Give folder.path a folder of them for each class.")
+        return [
+            torch.from_numpy(decode_pictures([Picture(str(one.path), one.read) for one in group], shape=shape).inputs)
+            for group in _by_class(path, without_wrappers(pictures), classes)
+        ]
+
+
+def _by_class(path: str, pictures: list[Member], classes: tuple[str, ...]) -> list[list[Member]]:
+    folders = defaultdict(list)
+    for picture in pictures:
+        if len(picture.path.parts) > 1:
+            folders[picture.path.parts[0]].append(picture)
+    # Case and punctuation may differ, since a name such as T-shirt/top cannot be a folder's.
+    keys = [_key(name) for name in classes]
+    alike = {_key(name): group for name, group in folders.items() if keys.count(_key(name)) == 1}
+    groups = [folders.get(name) or alike.get(key, []) for name, key in zip(classes, keys, strict=True)]
+    if absent := [name for name, group in zip(classes, groups, strict=True) if not group]:
+        raise Refused(
+            f"{path} has no folder of pictures for {some_of(absent)}; it has {some_of(folders) or 'no folders'}. "
+            "Name a folder after each class of the data."
+        )
+    return groups
+
+
+def _key(name: str) -> str:
+    return name_key(name.replace("/", ""))

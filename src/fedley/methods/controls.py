@@ -1,0 +1,43 @@
+"""Two controls for FedEAS. Each takes as many local steps as it does, and so shows what else its gain could be from."""
+
+import numpy as np
+from pydantic import Field
+
+from fedley.methods.budgets import MOST_BETA, PAPER_BETA, Holdings, fedeas
+from fedley.methods.filling import Budgeted
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.training.samples import Origin, Samples
+
+
+class EqualSteps(Part):
+    """FedAvg with FedEAS's number of local steps: a client repeats real samples where FedEAS adds synthetic ones."""
+
+    name = "equal-steps"
+    follows = "fedeas"
+
+    beta: float = Field(PAPER_BETA, ge=0, le=MOST_BETA, description="The β of the FedEAS to match.")
+
+    def data(self, client: Client, samples: Samples) -> Samples:
+        counts = client.samples.counts()[client.classes]
+        return samples + _repeated(client, client.samples, fedeas(Holdings(counts[None]), self.beta).total)
+
+
+class SyntheticOnly(Budgeted):
+    """Trains on no real sample: on FedEAS's total of synthetic ones, balanced, and for as many steps as FedEAS."""
+
+    name = "synthetic-only"
+    policy = "by-size"
+
+    def learn_plan(self, client: Client) -> None:
+        super().learn_plan(client)
+        client.state["added"] = fedeas(self._held(client), client.inbox["beta"]).total
+
+    def data(self, client: Client, samples: Samples) -> Samples:
+        others, made = samples[samples.origins != Origin.REAL], self._made(client)
+        return others + _repeated(client, made, client.size + client.state["added"]) if len(made) else others
+
+
+def _repeated(client: Client, samples: Samples, count: int) -> Samples:
+    """None repeats before all are used."""
+    return samples[np.resize(client.rng().permutation(len(samples)), count)]

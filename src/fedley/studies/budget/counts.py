@@ -1,0 +1,173 @@
+"""Class counts, from a table as people save it or from a saved stream."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fedley.core.errors import Refused, some_of
+from fedley.core.files import read_json
+from fedley.data.members import opened
+from fedley.data.sources import locate_path
+from fedley.data.tables.files import read_tables
+from fedley.data.tables.numbers import NumberReader
+from fedley.data.tables.table import Table, name_key, tidy, unnamed
+from fedley.streams.partition import Counts
+from fedley.streams.stream import STREAM_FORMAT
+
+MOST_COUNT = 10**9
+LARGEST_FILE = 100 * 10**6
+#: What a column of names may be called, so that one which holds numbers is not taken for a class.
+_CLIENTS = re.compile(r"(client|site|hospital|cent(er|re)|device|institution)s?(id|name|no|number)?|id|index|name|#|no")
+_TOTAL = re.compile(r"(grand|row)?(totals?|sum|summe|gesamt|all):?")
+#: Ways of writing that a client has none of a class. Other gaps, such as n/a, may mean that nobody counted.
+_NONE = {"", "-", "–", "—"}
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    classes: list[str]
+    clients: list[str]
+    #: Client × class.
+    counts: Counts
+    notes: list[str]
+
+
+def read_counts(path: Path, sheet: str | None = None) -> ClassCounts:
+    """A header of class names, an optional first column of client names, and a row a client."""
+    if path.suffix.lower() == ".json":
+        raise Refused(f"{path} is JSON, not a table of counts. If it is a stream, give it as --stream.")
+    if not path.expanduser().exists() and not path.suffix:
+        raise Refused(f"There is no file {path}. Check the path.")
+    source = locate_path(path)
+    if source.root.is_dir() or source.root.stat().st_size > LARGEST_FILE:
+        raise Refused(f"{path} is a folder, or over 100 MB. Give a table with a column a class and a row a client.")
+    with opened(source.root, source.files) as members:
+        if len(members) != 1:
+            raise Refused(f"{path} holds {len(members)} files. Give the one with the counts.")
+        table = read_tables(members, ["client"], sheet)
+
+    notes, columns = list(table.notes), list(table.columns)
+    labels = _client_columns(table)
+    classes = columns[len(labels) :]
+    clients = _cells(table, labels[-1]) if labels else [str(at) for at in range(len(table))]
+    notes += [f"Left out the column {name!r}, as row numbers." for name in labels[:-1]]
+    counts = _counts_in(table, classes, notes) if classes else np.zeros((0, 0), np.int64)
+
+    if len(classes) > 1 and _is_total(classes[-1], counts.T, f"The column {classes[-1]!r} of {table.name}"):
+        notes.append(f"Left out the column {classes.pop()!r}, which sums the others.")
+        counts = counts[:, :-1]
+    if len(classes) < 2:
+        raise Refused(
+            f"{table.name} has counts of {some_of(classes) or 'no class'} alone. Give it a header of class names, a "
+            "row a client, and a column for each of two classes or more."
+        )
+    if len(clients) > 1 and _is_total(clients[-1], counts, f"The last row, {table.place(len(table) - 1)},"):
+        notes.append(f"Left out {table.place(len(table) - 1)}, which sums the others.")
+        clients, counts = clients[:-1], counts[:-1]
+    _check_names(table, classes, clients)
+    if not counts.any():
+        raise Refused(f"Every count in {table.name} is 0, so there is nothing to balance. Check the file.")
+    return ClassCounts(classes, clients, counts, notes)
+
+
+def read_stream_counts(path: Path) -> ClassCounts:
+    document = read_json(path.expanduser(), STREAM_FORMAT)
+    try:
+        counts, classes = np.array(document["counts"]), list(map(str, document["classes"]))
+        clients = list(map(str, document.get("sites") or range(len(counts))))
+        tasks = len(document["tasks"])
+        intact = counts.dtype.kind == "i" and counts.shape == (len(clients), len(classes)) and counts.min() >= 0
+    except (KeyError, TypeError, ValueError):
+        intact = False
+    if not intact or counts.max() > MOST_COUNT:
+        raise Refused(f"{path} is not a stream as Fedley saved it. Build it again with `fedley stream`.")
+    note = f"The stream's {tasks} tasks are planned as one. A run plans each task apart, and so makes other numbers."
+    return ClassCounts(classes, clients, counts.astype(np.int64), [note] * (tasks > 1))
+
+
+def _client_columns(table: Table) -> list[str]:
+    """The column of names, after any row numbers that an export put before it."""
+    columns = list(table.columns)
+    named = [bool(_CLIENTS.fullmatch(name_key(name))) for name in columns[:2]]
+    if named[1:] == [True] and (columns[0] == unnamed(0) or name_key(columns[0]) in ("#", "no", "index", "unnamed:0")):
+        return columns[:2]
+    cells = _cells(table, columns[0])
+    # Words all the way down are names. A word among numbers is a slip, and is refused as one.
+    is_words = all(re.search(r"[^\W\d_]", cell) for cell in cells) and _strays(table, columns[0]) == len(cells)
+    has_no_name = columns[0] == unnamed(0) or name_key(columns[0]) == "unnamed:0"
+    return columns[:1] if (named[0] and name_key(columns[0]) != "no") or is_words or has_no_name else []
+
+
+def _strays(table: Table, column: str) -> int:
+    return len(NumberReader(table, "point").read(column).strays)
+
+
+def _cells(table: Table, column: str) -> list[str]:
+    try:
+        return [tidy(cell or "") for cell in table.columns[column].cast(pa.string()).to_pylist()]
+    except pa.ArrowException:
+        raise Refused(f"Column {column!r} of {table.name} holds neither names nor counts. Remove it.") from None
+
+
+def _counts_in(table: Table, classes: list[str], notes: list[str]) -> Counts:
+    """Counts are whole, which nearly always settles the decimal mark: 1.234 can only be thousands."""
+    cells = np.array([_cells(table, name) for name in classes], object).T
+    none, shares = np.isin(cells, list(_NONE)), np.frompyfunc(lambda cell: "%" in cell, 1, 1)(cells).astype(bool)
+    readings = []
+    for mark in ("point", "comma"):
+        reader = NumberReader(table, mark)
+        values = np.where(none, 0, np.stack([reader.read(name).values for name in classes], axis=1))
+        readings.append((values, ~((values >= 0) & (values <= MOST_COUNT) & (values == np.floor(values))) | shares))
+    values, wrong = min(readings, key=lambda reading: reading[1].sum())
+    for row, column in np.argwhere(wrong)[:1].tolist():
+        raise Refused(
+            f"Column {classes[column]!r} has {cells[row, column][:40]!r} in {table.place(row)}, which is not a count. "
+            f"Give a whole number from 0 to {MOST_COUNT:,}, and 0 for none; a column of names comes first, and is "
+            "called client."
+        )
+    (point, _), (comma, wrong_by_comma) = readings
+    if not wrong_by_comma.any() and not readings[0][1].any():
+        # Beside plain whole numbers, 1,000 is not one sample to three decimals.
+        if (point != comma)[~none].all():
+            raise Refused(
+                f"{table.name} has counts like {cells[~none][0]}, which could have decimals or be thousands. Save "
+                "them as plain whole numbers."
+            )
+        values = np.maximum(point, comma)
+    if (cells == "").any():
+        notes.append("Empty cells are read as 0.")
+    return values.astype(np.int64)
+
+
+def _is_total(name: str, rows: Counts, what: str) -> bool:
+    adds_up = bool((rows[-1] == rows[:-1].sum(axis=0)).all())
+    if not _TOTAL.fullmatch(name_key(name)):
+        return adds_up and not name
+    # A class may really be called ALL, as a leukaemia is.
+    if not adds_up and name_key(name) != "all":
+        raise Refused(f"{what} is called a total, but is not the sum of the others. Correct it, or remove it.")
+    return adds_up
+
+
+def _check_names(table: Table, classes: list[str], clients: list[str]) -> None:
+    if all(re.fullmatch(r"[\d\W]+", name) for name in classes) and not _could_be_labels(classes):
+        raise Refused(
+            f"The first row of {table.name} ({some_of(classes)}) looks like counts, not class names. Add a header; "
+            "if the classes are numbers, list them in rising order."
+        )
+    if repeated := [name for name, times in Counter(clients).items() if name and times > 1]:
+        raise Refused(
+            f"{table.name} has several rows for {some_of(map(repr, repeated))}. Give each client one row, with a "
+            "column for each class."
+        )
+
+
+def _could_be_labels(names: list[str]) -> bool:
+    if not all(name.isdecimal() for name in names):
+        return not all(re.fullmatch(r"[\d.,' ]+", name) for name in names) or names == sorted(names)
+    numbers = [int(name) for name in names]
+    return numbers == sorted(numbers) or max(numbers) <= len(numbers)

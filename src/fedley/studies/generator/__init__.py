@@ -1,0 +1,1 @@
+"""`fedley generator`: training a diffusion generator, and looking at what it draws."""
