@@ -33,7 +33,7 @@ def build(sizes, **settings):
 
 
 def test_golden_digest():
-    assert build([[50, 30], [0, 40], [25, 25]], rho=1).digest[:24] == "ee24eb6ab738ec47f535e3e1"
+    assert build([[50, 30], [0, 40], [25, 25]], rho=1).digest[:24] == "b16647c7ea2f800b224b914a"
 
 
 def test_a_domain_column_is_no_input_and_each_domain_is_tested(years):
@@ -96,7 +96,17 @@ def test_tasks_are_domains_in_order_and_joining_them_moves_no_sample():
     assert each.reached(0).tolist() == [0, 1]
     for stage in range(5):
         rows = [row for client in range(10) for row in each.indices(client, stage)]
-        assert (len(rows), set(each.domains.of_row[rows])) == (63, {stage})
+        assert (len(rows), set(each.domains.of_row[rows])) == (68, {stage})
+
+
+@pytest.mark.parametrize("domains", [1, 5, 25])
+def test_the_reserve_keeps_its_size_and_spreads_over_domains(domains):
+    stream = build([[100 // domains] * 10] * domains)
+    assert stream.document()["reserve"] == [5] * 10
+    assert set(np.bincount(stream.domains.of_row[stream.reserve_indices()])) == {50 // domains}
+    seen, scored = stream.reserve_halves
+    assert sorted([*seen, *scored]) == stream.reserve_indices()
+    assert abs(len(seen) - len(scored)) <= 10
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,6 +10,7 @@ from fedley.core.text import counted, format_seconds
 from fedley.records.run import REPORT, STREAM, Run
 from fedley.report import run_facts
 from fedley.report.page import Block, Figure, Folded, Paragraph, Section, Tiles, write_page
+from fedley.report.run_weights import weight_blocks
 from fedley.report.stream_facts import StreamFacts
 from fedley.report.svg_charts import FULL_WIDTH, HALF_WIDTH, evenly_spaced, heat_map, line_chart, ranked_bars
 from fedley.report.table import Table
@@ -36,6 +37,7 @@ def write_run_report(run: Run) -> Path:
         subtitle += f"; {stream.shape}"
         sections += [
             Section("Spread over clients and classes", _spread(run, stream)),
+            Section("The clients’ weights", weight_blocks(run, stream)),
             Section("Tasks", _tasks(run, stream)),
             Section("Who holds what", [_holdings(stream), *_domain_holdings(stream), Table((), stream.facts())]),
         ]
@@ -59,6 +61,16 @@ def _curves(run: Run) -> list[Block]:
     if loss := [(one["round"], one["loss"]) for one in run.rounds if one.get("loss") is not None]:
         caption = "Local training loss, averaged over the clients whose update was accepted."
         figures.append(Figure(line_chart(loss, "Training loss", stage_ends=ends), caption, wide=False))
+    clock = {one["round"]: float(one["simulated_seconds"]) for one in run.rounds if "simulated_seconds" in one}
+    if accuracy and clock:
+        chart = line_chart(
+            [(clock[number], value) for number, value in accuracy],
+            "Accuracy (%)",
+            stage_ends=[clock[end] for end in ends],
+            top=100,
+            x_title="Simulated time (s)",
+        )
+        figures.append(Figure(chart, "Accuracy by the simulated clock of the clients’ links and compute.", wide=False))
     return figures
 
 
@@ -150,7 +162,9 @@ def _costs(run: Run) -> list[Block]:
         facts.append(("Evaluation time", format_seconds(seconds)))
     if run.rounds:
         asked, accepted = (sum(len(one[key]) for one in run.rounds) for key in ("selected", "returned"))
-        facts.append(("Updates", f"{accepted:,} accepted of {asked:,} asked for"))
+        late = sum(len(one.get("late", ())) for one in run.rounds)
+        missed = f"; {late:,} missed the deadline" if late else ""
+        facts.append(("Updates", f"{accepted:,} accepted of {asked:,} asked for{missed}"))
     return [Table((), facts)] if facts else []
 
 

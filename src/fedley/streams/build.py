@@ -8,7 +8,7 @@ from fedley.core.errors import Refused
 from fedley.core.randomness import frozen_rng
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.streams.orders import Tasks, draw_orders, group_domains, split_tasks
-from fedley.streams.partition import client_counts, few_class_counts, reserve_counts
+from fedley.streams.partition import client_counts, few_class_counts, reserve_by_stratum
 from fedley.streams.strata import Domains, Indices, stratify
 from fedley.streams.stream import RESERVE, Stream
 
@@ -32,7 +32,7 @@ def build_stream(
 
     strata = stratify(labels, len(classes), domains)
     sizes = np.array([len(rows) for rows in strata])
-    reserved = reserve_counts(sizes, settings.reserve)
+    reserved = reserve_by_stratum(sizes, len(classes), settings.reserve)
     dealt = {
         stratum: frozen_rng(seed, "samples", stratum).permutation(strata[stratum])[reserved[stratum] :]
         for stratum in np.flatnonzero(sizes).tolist()

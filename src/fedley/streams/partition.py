@@ -16,12 +16,21 @@ MOST_DRAWS = 200
 MOST_DRAWN_SHARES = 20_000_000
 
 
-def reserve_counts(sizes: Counts, share: float) -> Counts:
-    """Equal by stratum and at least five of each, but at most a tenth of any."""
+def reserve_counts(class_sizes: Counts, share: float) -> Counts:
+    """Equal by class and at least five a class, but at most a tenth of any class."""
     if share == 0:
-        return np.zeros_like(sizes)
-    level = max(FEWEST_RESERVED, math.floor(share * int(sizes.sum()) / int(np.count_nonzero(sizes)) + 0.5))
-    return np.minimum(level, sizes // 10)
+        return np.zeros_like(class_sizes)
+    level = max(FEWEST_RESERVED, math.floor(share * int(class_sizes.sum()) / len(class_sizes) + 0.5))
+    return np.minimum(level, class_sizes // 10)
+
+
+def reserve_by_stratum(sizes: Counts, classes: int, share: float) -> Counts:
+    """Each class's reserve, taken from its domains in proportion to their sizes."""
+    ends = sizes.reshape(-1, classes).cumsum(axis=0)
+    totals = np.maximum(ends[-1], 1)
+    # Each class rounds at another point, so that no domain always gets the odd samples.
+    phases = totals * np.arange(classes) // classes
+    return np.diff((ends * reserve_counts(ends[-1], share) + phases) // totals, axis=0, prepend=0).ravel()
 
 
 def client_counts(seed: int, sizes: Counts, clients: int, alpha: float | str, skew: str, fewest: int) -> Counts:

@@ -140,8 +140,13 @@ class Stream:
     def reserve_halves(self) -> tuple[Indices, Indices]:
         """The reserve's rows, with each stratum halved: for the method, and for validation."""
         rows = np.flatnonzero(self.owners == RESERVE)
-        groups = [rows[places] for places in rows_by_class(self.strata[rows], len(self.task_of_stratum))]
-        return np.concatenate([each[1::2] for each in groups]), np.concatenate([each[::2] for each in groups])
+        seen, scored = [], []
+        for stratum, places in enumerate(rows_by_class(self.strata[rows], len(self.task_of_stratum))):
+            # Domains leave many strata a single row, so the halves take turns at the odd one.
+            turn = sum(divmod(stratum, len(self.classes))) % 2 if self.domains else 0
+            seen.append(rows[places[1 - turn :: 2]])
+            scored.append(rows[places[turn::2]])
+        return np.concatenate(seen), np.concatenate(scored)
 
     @cached_property
     def digest(self) -> str:
