@@ -30,7 +30,8 @@ def reserve_by_stratum(sizes: Counts, classes: int, share: float) -> Counts:
     totals = np.maximum(ends[-1], 1)
     # Each class rounds at another point, so that no domain always gets the odd samples.
     phases = totals * np.arange(classes) // classes
-    return np.diff((ends * reserve_counts(ends[-1], share) + phases) // totals, axis=0, prepend=0).ravel()
+    taken = (ends * reserve_counts(ends[-1], share) + phases) // totals
+    return np.asarray(np.diff(taken, axis=0, prepend=0)).ravel()
 
 
 def client_counts(seed: int, sizes: Counts, clients: int, alpha: float | str, skew: str, fewest: int) -> Counts:
