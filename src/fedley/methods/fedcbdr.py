@@ -53,6 +53,7 @@ class FedCBDR(Rehearses):
     """Replays samples that the server draws by their leverage across clients, and sharpens old classes' logits."""
 
     name = "fedcbdr"
+    needs_class_tasks = True
 
     tau_old: float = Field(0.9, gt=0, description="The temperature of a client's old classes, in training.")
     tau_new: float = Field(1.1, gt=0, description="The temperature of the other classes, in training.")

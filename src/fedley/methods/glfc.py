@@ -36,6 +36,7 @@ class GLFC(ProxyTaught):
     """Replays herded exemplars, evens out old and new gradients, and distils a teacher that a proxy server picks."""
 
     name = "glfc"
+    needs_class_tasks = True
 
     def objective(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
         targets, weights = once_a_fit(client, taught_targets), None

@@ -30,6 +30,7 @@ class ICaRL(Rehearses, Taught):
     """Replays herded exemplars, distils the last stage's model, and predicts the nearest mean of exemplars."""
 
     name = "icarl"
+    needs_class_tasks = True
 
     def assumptions(self) -> dict[str, str]:
         sent = "As a stage ends, each client sends the summed features of each class's exemplars."

@@ -46,6 +46,7 @@ class LGA(ProxyTaught):
     """As GLFC, but it evens out gradients task by task, and weights the distillation too."""
 
     name = "lga"
+    needs_class_tasks = True
 
     warm_up: int = Field(6, ge=0, description="A stage's first rounds, whose models the proxy passes over.")
     noise: float = Field(0.1, ge=0, description="The variance of the proxy's noise, as a share of a class's own.")
