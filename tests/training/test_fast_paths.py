@@ -1,18 +1,21 @@
 """Every fast path gives what autograd gives, to rounding."""
 
 import platform
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 import toys
 from torch import nn
+from torch.nn.utils import prune
 
 from fedley import Part
 from fedley.core.machine import processor_features
 from fedley.data import Split
+from fedley.engine.pool import Pool
 from fedley.models import find_model
-from fedley.training import compiler, fused, sgd
+from fedley.training import compiler, fused, native, sgd
 from fedley.training.blueprint import draw_up
 from fedley.training.native import NativeTrainer, Work, find_layout
 from fedley.training.network import Network
@@ -150,6 +153,29 @@ def hooked():
     return model
 
 
+def pruned():
+    """Its weight now comes after its bias."""
+    return pooled(prune.remove(prune.l1_unstructured(nn.Conv2d(2, 4, 3), "weight", 0.3), "weight"))
+
+
+def with_other_kernel():
+    convolution = nn.Conv2d(2, 4, 3)
+    convolution.weight = nn.Conv2d(2, 4, 4).weight
+    return pooled(convolution)
+
+
+def with_buffer():
+    model = pooled()
+    model.register_buffer("spare", torch.ones(2))
+    return model
+
+
+class Detached(nn.Conv2d):
+    @torch.no_grad()
+    def forward(self, inputs):
+        return super().forward(inputs)
+
+
 @pytest.mark.parametrize(
     "build",
     [
@@ -164,13 +190,47 @@ def hooked():
         lambda: pooled(pool=nn.MaxPool2d(3, 2)),
         lambda: pooled(pool=nn.AvgPool2d(2)),
         lambda: pooled(activation=nn.Tanh()),
+        lambda: pooled(Detached(2, 4, 3)),
         hooked,
+        pruned,
+        with_other_kernel,
+        with_buffer,
     ],
 )
 def test_a_model_that_only_looks_alike_is_left_to_pytorch(build):
     case = Case(lambda shape, classes: build(), (2, 9, 9), 3, np.random.default_rng(0))
     assert case.layout() is None
     case.require_same_as_autograd(case.fused)
+
+
+def test_a_bias_shared_by_all_outputs_is_left_to_autograd():
+    layer = nn.Linear(5, 3)
+    layer.bias = nn.Parameter(torch.zeros(1))
+    assert Case(lambda *_: layer, (5,), 3, np.random.default_rng(0)).stack is None
+
+
+def test_a_huge_filter_is_left_to_pytorch():
+    layers = nn.Conv2d(128, 1, 17), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten(), nn.Linear(1, 3)
+    assert Case(lambda *_: nn.Sequential(*layers), (128, 18, 18), 3, np.random.default_rng(0), 3).layout() is None
+
+
+def test_a_masked_label_moves_no_masked_weight(library):
+    for path in ("fused", "native"):
+        case = Case(find_model("linear"), (5,), 4, np.random.default_rng(0))
+        case.schedule.samples.labels[0] = 3
+        case.require_same_as_autograd(case.fused if path == "fused" else lambda case=case: case.native(library))
+
+
+def test_long_training_is_cut_into_calls_that_give_the_same_bits(library, monkeypatch):
+    """Ctrl-C is heard between them."""
+    case = random_case(1)
+    loss, whole = case.native(library), case.network.snapshot()
+    calls, call = [], NativeTrainer.train_and_sum
+    monkeypatch.setattr(NativeTrainer, "train_and_sum", lambda *arguments: calls.append(1) or call(*arguments))
+    monkeypatch.setattr(native, "LONGEST_CALL", 1)
+    assert case.native(library) == pytest.approx(loss, rel=1e-12)
+    assert len(calls) == len(case.schedule.sizes) > 1
+    assert torch.equal(case.network.snapshot(), whole)
 
 
 def test_rows_outside_the_data_are_refused_by_the_compiled_code(library):
@@ -201,6 +261,73 @@ def test_a_whole_run_is_the_same_on_every_path(method, train, monkeypatch):
     torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-4)
     monkeypatch.setattr("fedley.parts.world.native_library", lambda: None)
     torch.testing.assert_close(toys.vector_of(train(method=method, **settings)), general, rtol=0, atol=1e-4)
+
+
+class Bounded(nn.Module):
+    """Bounds its weights and follows its inputs' mean, in place or by assignment."""
+
+    def __init__(self, width, assigns):
+        super().__init__()
+        self.assigns, self.weight = assigns, nn.Parameter(torch.randn(width, width))
+        self.register_buffer("mean", torch.zeros(width))
+
+    def forward(self, inputs):
+        weight, mean = self.weight.data.clamp(-0.5, 0.5), self.mean.lerp(inputs.mean(0), 0.1 * self.training)
+        if self.assigns:
+            self.weight.data, self.mean = weight, mean
+        else:
+            self.weight.data.copy_(weight)
+            self.mean.copy_(mean)
+        return (inputs - self.mean) @ self.weight
+
+
+@pytest.mark.parametrize("method", ["fedprox", ["fedprox", Idle()]])
+def test_a_module_that_assigns_its_tensors_trains_like_one_that_works_in_place(method, train):
+    def trained(assigns):
+        def model(shape, classes):
+            return nn.Sequential(Bounded(shape[0], assigns), nn.Linear(shape[0], classes))
+
+        return toys.vector_of(train(model=model, method=method, counts=[40, 50, 60], rounds=2))
+
+    assert torch.equal(trained(assigns=True), trained(assigns=False))
+
+
+class Doubling(Part):
+    def prepare(self, client):
+        client.scratch["hook"] = client.model.module[-1].register_forward_hook(lambda _, inputs, logits: 2 * logits)
+
+    def report(self, client):
+        client.scratch["hook"].remove()
+        return {}
+
+
+def test_hooks_that_a_part_puts_on_the_model_are_run(train):
+    alone, general = (train(method=[Doubling(), *others], model="mlp", counts=[40, 50]) for others in ([], [Idle()]))
+    assert torch.equal(toys.vector_of(alone), toys.vector_of(general))
+
+
+def test_jobs_left_behind_end_before_the_next_run_and_free_their_memory(two_workers):
+    world = type("World", (), {"warm_up": lambda self: "nothing"})()
+    channels = len(two_workers._channels)
+    for _ in range(5):
+        two_workers.bind(world, pytest.fail)
+        assert list(islice(two_workers.map(lambda _, shared, job: shared + job, 10, range(99)), 2)) == [10, 11]
+    assert len(two_workers._channels) <= channels + 1
+
+
+def test_a_worker_that_would_round_differently_is_dismissed(monkeypatch):
+    if compiler.native_library() is None:
+        pytest.skip("needs a C compiler")
+    warnings = []
+    with monkeypatch.context() as patch:
+        patch.setenv("FEDLEY_NATIVE", "0")
+        assert compiler.native_library() is None
+        pool = Pool(2)
+    with pool:
+        world = type("World", (), {"warm_up": lambda self: "compiled code" if compiler.native_library() else "PyTorch"})
+        pool.bind(world(), warnings.append)
+        assert pool.size == 1
+    assert "by compiled code but a worker by PyTorch" in warnings[0]
 
 
 def test_data_resident_on_the_device_gives_the_same_bits(train, monkeypatch):
@@ -241,7 +368,9 @@ def test_rerouted_products_keep_float32_precision(shape):
 
 
 def test_a_damaged_library_is_built_again_and_a_missing_compiler_is_no_error(tmp_path, monkeypatch):
-    build = compiler.native_library.__wrapped__
+    build = compiler.native_library
+    monkeypatch.setattr(compiler, "_load", compiler._load.__wrapped__)
+    monkeypatch.setenv("CC", "cc -pipe")
     monkeypatch.setenv("FEDLEY_CACHE", str(tmp_path))
     monkeypatch.setattr(compiler, "FLAGS", ("-O0", "-fPIC", "-shared"))
     if build(()) is None:

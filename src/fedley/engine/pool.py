@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -46,6 +46,10 @@ class _Task:
         return self.ran_here or (self.future is not None and self.future.done())
 
 
+class _OtherArithmetic(RunFailed):
+    pass
+
+
 class Pool:
     """Make it early: its workers load PyTorch while this process does."""
 
@@ -53,8 +57,11 @@ class Pool:
         self._workers = [Worker() for _ in range(size - 1)]
         self._feeders = ThreadPoolExecutor(max(1, size - 1), "fedley-feeder")
         self._idle: SimpleQueue[Worker] = SimpleQueue()
-        self._channels: list[Channel] = []
-        self._free_channels: list[Channel] = []
+        self._world_channel = Channel()
+        self._channels = [self._world_channel]
+        #: Those of maps that have ended, each with the jobs that were left running, and may still read it.
+        self._returned: dict[Channel, list[Future[Any]]] = {}
+        self._trains_by = ""
         self._world: Any = None
         self._world_parcel: Parcel | None = None
         self._warn: Callable[[str], None] = print
@@ -72,15 +79,19 @@ class Pool:
 
     def bind(self, world: Any, warn: Callable[[str], None]) -> None:
         """Hand a run's world to every worker. A pool may serve one run after another."""
+        wait(chain.from_iterable(self._returned.values()))
         self._world, self._warn = world, warn
-        world.warm_up()
+        self._trains_by = world.warm_up()
         if not self._workers:
             return
         try:
-            self._world_parcel = (self._channels[0] if self._channels else self._new_channel()).pack(world)
+            self._world_parcel = self._world_channel.pack(world)
             self._idle = SimpleQueue()
             for future in [self._feeders.submit(self._ready, worker) for worker in self._workers]:
                 self._idle.put(future.result())
+        except _OtherArithmetic as error:
+            warn(f"Running on one core. {error}")
+            self.dismiss_workers()
         except Exception as error:
             warn(
                 f"Running on one core, because the model or method cannot be sent to other processes "
@@ -100,9 +111,17 @@ class Pool:
             return
 
         # A hook may start another map while this one waits, so each has a channel of its own.
-        channel = self._free_channels.pop() if self._free_channels else self._new_channel()
-        parcel = channel.pack(shared)
+        channel = self._take_channel()
         tasks: deque[_Task] = deque()
+        try:
+            yield from self._share_out(function, shared, channel.pack(shared), jobs, tasks)
+        finally:
+            # An error, or a reader that stops early, leaves jobs behind.
+            self._returned[channel] = [task.future for task in tasks if task.future and not _claim(task)]
+
+    def _share_out(
+        self, function: Callable[..., Result], shared: Any, parcel: Parcel, jobs: Iterator[Any], tasks: deque[_Task]
+    ) -> Iterator[Result]:
         # The first job always goes out, so that even the smallest run tries the workers' path.
         first: _Task | None = None
         sent = threading.Event()
@@ -118,9 +137,9 @@ class Pool:
             if not tasks[0].done and (mine := next(filter(_claim, unclaimed), None)):
                 mine.result, mine.ran_here = self._run_here(function, shared, mine.job), True
                 continue
-            task = tasks.popleft()
-            yield task.result if task.future is None else task.future.result()
-        self._free_channels.append(channel)
+            result = tasks[0].result if tasks[0].future is None else tasks[0].future.result()
+            tasks.popleft()
+            yield result
 
     def dismiss_workers(self) -> None:
         workers, self._workers = self._workers, []
@@ -137,7 +156,11 @@ class Pool:
         for channel in self._channels:
             channel.close()
 
-    def _new_channel(self) -> Channel:
+    def _take_channel(self) -> Channel:
+        for channel, readers in list(self._returned.items()):
+            if all(reader.done() for reader in readers):
+                del self._returned[channel]
+                return channel
         self._channels.append(Channel())
         return self._channels[-1]
 
@@ -167,7 +190,7 @@ class Pool:
 
     def _ready(self, worker: Worker) -> Worker:
         try:
-            worker.call(_settle_in, self._world_parcel)
+            self._settle(worker)
         except WorkerDied as death:
             return self._replace(worker, death)
         return worker
@@ -178,8 +201,15 @@ class Pool:
         self._warn(f"{death} Another takes over its job.")
         self._workers[self._workers.index(dead)] = worker = Worker()
         dead.close()
-        worker.call(_settle_in, self._world_parcel)
+        self._settle(worker)
         return worker
+
+    def _settle(self, worker: Worker) -> None:
+        if (theirs := worker.call(_settle_in, self._world_parcel)) != self._trains_by:
+            raise _OtherArithmetic(
+                f"This process trains by {self._trains_by} but a worker by {theirs}, which rounds differently. "
+                "Set FEDLEY_NATIVE=0 before starting to use PyTorch in all."
+            )
 
 
 def _claim(task: _Task) -> bool:
@@ -189,9 +219,9 @@ def _claim(task: _Task) -> bool:
     return task.future is None
 
 
-def _settle_in(world: Any) -> None:
+def _settle_in(world: Any) -> Any:
     from fedley.training.hardware import worker_conditions
 
     _lasting.close()
     _lasting.enter_context(worker_conditions())
-    world.warm_up()
+    return world.warm_up()

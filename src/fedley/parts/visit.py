@@ -20,6 +20,7 @@ from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
 from fedley.training.samples import Samples
 from fedley.training.schedule import LocalPlan, Schedule
+from fedley.training.stack import is_hooked
 
 Kept = TypeVar("Kept")
 
@@ -104,15 +105,17 @@ class Visit:
         if (planned := self.plan_training()) is None:
             return
         (schedule, pull), world, moment, plan = planned, self.world, self.moment, self.lane.plan
-        if world.native is not None:
-            start = world.network.parameters if self.holds_network else moment.weights.parameters
+        # A part that has held the model may have put hooks on its layers, which only autograd runs.
+        plain = not (self.holds_network and any(map(is_hooked, world.network.module.modules())))
+        if world.native is not None and plain:
+            start = (world.network.weights() if self.holds_network else moment.weights).parameters
             self.holds_network = True
             self.loss = world.native.train(start, schedule, plan, pull)
             return
         network = self.model()
         self.seed_globals(f"train {len(self.schedules)}")
         with network.fast_products(schedule.sizes[0], plan.bfloat16):
-            if world.stack is not None:
+            if world.stack is not None and plain:
                 self.loss = float(fused.train(network, world.stack, schedule, plan, pull))
             else:
                 objective = next(iter(self.hooks("objective")), None)

@@ -57,9 +57,10 @@ class World:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return World, tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
-    def warm_up(self) -> None:
-        """Build the tools now, so that a worker which cannot is found out before the first round."""
-        _ = self.train, self.network, self.native
+    def warm_up(self) -> str:
+        """Build the tools now, so that a worker which cannot is found out at once. Returns what trains here."""
+        _ = self.train, self.network
+        return "PyTorch" if self.native is None else "compiled code"
 
     @cached_property
     def train(self) -> Source:

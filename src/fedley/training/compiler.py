@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -20,15 +21,22 @@ _FOR_THIS_PROCESSOR = ("-march=native",) if platform.machine() == "x86_64" else 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-@cache
 def native_library(target: tuple[str, ...] = _FOR_THIS_PROCESSOR) -> ctypes.CDLL | None:
     """None if there is no compiler that can build it, or FEDLEY_NATIVE is 0. Then PyTorch does the work."""
-    compiler = shutil.which(os.environ.get("CC") or "cc")
-    if compiler is None or os.name != "posix" or os.environ.get("FEDLEY_NATIVE") == "0":
+    # Read each time, since workers that start later will see any change.
+    if os.name != "posix" or os.environ.get("FEDLEY_NATIVE") == "0":
+        return None
+    return _load(os.environ.get("CC", ""), target)
+
+
+@cache
+def _load(setting: str, target: tuple[str, ...]) -> ctypes.CDLL | None:
+    program, *arguments = shlex.split(setting) or ["cc"]
+    if (compiler := shutil.which(program)) is None:
         return None
     # One cache may serve several machines.
     sources = [path.read_text() for path in sorted(SOURCE.parent.glob("*.[ch]"))]
-    identity = [sources, compiler, FLAGS, target, platform.platform(), sorted(processor_features())]
+    identity = [sources, compiler, arguments, FLAGS, target, platform.platform(), sorted(processor_features())]
     cached = cache_folder() / "native" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so"
     try:
         if _is_whole(cached):
@@ -38,7 +46,7 @@ def native_library(target: tuple[str, ...] = _FOR_THIS_PROCESSOR) -> ctypes.CDLL
     with tempfile.TemporaryDirectory(prefix="fedley-") as scratch:
         built = Path(scratch, cached.name)
         try:
-            command = [compiler, *FLAGS, *target, str(SOURCE), "-o", str(built), "-lm"]
+            command = [compiler, *arguments, *FLAGS, *target, str(SOURCE), "-o", str(built), "-lm"]
             subprocess.run(command, check=True, capture_output=True, stdin=subprocess.DEVNULL)
             return ctypes.CDLL(str(_kept(built, cached)))
         except (OSError, subprocess.CalledProcessError):

@@ -33,15 +33,19 @@ def train(network: Network, stack: Stack, schedule: Schedule, plan: LocalPlan, p
         errors = [error.div_(len(batch))]
         for (weight, _), activation in zip(layers[:0:-1], activations[:0:-1], strict=True):
             errors.append(through_relu(errors[-1] @ weight, activation))
-        if in_trunk:
+        # A trunk may have parameters and yet run without gradients.
+        trains_trunk = in_trunk and features.requires_grad
+        if trains_trunk:
             below = (errors[-1] @ layers[0][0]).view(features.shape)
             trunk_gradients = torch.autograd.grad(features, in_trunk, below, materialize_grads=True)
+        if stack.trunk is not None:
+            network.reclaim()
 
         if pull.strength or plan.weight_decay:
             network.parameters.mul_(1 - plan.lr * (pull.strength + plan.weight_decay))
         if constant is not None:
             network.parameters.add_(constant, alpha=plan.lr * factor)
-        if in_trunk:
+        if trains_trunk:
             descend(in_trunk, trunk_gradients, plan.lr)
         for (weight, bias), activation, error in zip(layers, activations, reversed(errors), strict=True):
             weight.addmm_(error.T, activation, alpha=-plan.lr)

@@ -4,7 +4,8 @@ import ctypes
 import math
 from collections.abc import Sequence
 from ctypes import c_double, c_float, c_int64, c_void_p
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -18,6 +19,10 @@ from fedley.training.stack import Stack, is_plain
 
 #: Beyond these a batch no longer fits the cache, and PyTorch's calls no longer matter.
 LARGEST_BATCH, LARGEST_SIDE, MOST_FILTERS = 128, 128, 1024
+#: One filter's weights. The compiled code indexes them on its stack, and in 32 bits.
+LARGEST_FILTER = 1 << 15
+#: Forward multiplications in one call for one client. Ctrl-C is heard only between calls.
+LONGEST_CALL = 10_000_000_000
 _NO_MEMORY, _OUT_OF_RANGE = 1, 2
 
 #: Kernel, channels, height, width and units, as in c/layer.h.
@@ -55,7 +60,10 @@ def find_layout(network: Network, stack: Stack, input_shape: tuple[int, ...], pl
     """None unless the compiled code computes just what the model does."""
     if network.device.type != "cpu" or plan.bfloat16 or plan.augment != "none" or plan.batch_size > LARGEST_BATCH:
         return None
+    if any(True for _ in network.module.buffers()):
+        return None
     layout: Layout = []
+    in_trunk: list[Tensor | None] = []
     if stack.trunk is not None:
         *blocks, last = stack.trunk
         flattens = is_plain(last, nn.Flatten) and (last.start_dim, last.end_dim) == (1, -1)
@@ -68,24 +76,28 @@ def find_layout(network: Network, stack: Stack, input_shape: tuple[int, ...], pl
                 and any(is_plain(each, nn.ReLU) for each in others)
             ):
                 return None
-            assert isinstance(convolution, nn.Conv2d)
+            in_trunk += convolution.weight, convolution.bias
             (channels, height, width), kernel = input_shape, convolution.kernel_size[0]
             layout.append((kernel, channels, height, width, convolution.out_channels))
             input_shape = convolution.out_channels, (height - kernel + 1) // 2, (width - kernel + 1) // 2
     weights = [weight for weight, _ in stack.layers(network, network.parameters)]
-    # The count rules out a missing bias, and frozen or tied weights.
-    if stack.first != 2 * len(layout) or weights[0].shape[1] != math.prod(input_shape):
+    # Rules out a missing bias, frozen or tied weights, and a weight after its bias, as pruning leaves it.
+    in_order = list(map(id, in_trunk)) == list(map(id, network.trainable[: stack.first]))
+    if not in_order or weights[0].shape[1] != math.prod(input_shape):
         return None
     return layout + [(0, weight.shape[1], 0, 0, len(weight)) for weight in weights]
 
 
-def _is_simple(layer: nn.Module) -> bool:
+def _is_simple(layer: nn.Module) -> TypeGuard[nn.Conv2d]:
     return (
         is_plain(layer, nn.Conv2d)
         and layer.kernel_size[0] == layer.kernel_size[1]
         and (layer.stride, layer.dilation, layer.groups) == ((1, 1), (1, 1), 1)
         and layer.padding in ((0, 0), "valid")
+        # A weight may have been replaced by one of another shape.
+        and layer.weight.shape[:1] + layer.weight.shape[2:] == (layer.out_channels, *layer.kernel_size)
         and layer.out_channels <= MOST_FILTERS
+        and layer.weight[0].numel() <= LARGEST_FILTER
     )
 
 
@@ -120,7 +132,15 @@ class NativeTrainer:
 
     def train(self, start: Tensor, schedule: Schedule, plan: LocalPlan, pull: Pull) -> float:
         """As `sgd.train` with no hooks, from the parameters `start`, which spares loading them first."""
-        return self.train_and_sum(start, [Work(schedule, pull, 0)], plan, None)[0][0]
+        steps = max(1, LONGEST_CALL // (self._network.blueprint.cost * plan.batch_size))
+        loss, done = 0.0, 0
+        for first in range(0, len(schedule.sizes), steps):
+            sizes = schedule.sizes[first : first + steps]
+            piece = replace(schedule, order=schedule.order[done : done + sum(sizes)], sizes=sizes)
+            share = len(piece.order) / len(schedule.order)
+            loss += share * self.train_and_sum(start, [Work(piece, pull, 0)], plan, None)[0][0]
+            start, done = self._network.parameters, done + len(piece.order)
+        return loss
 
     def train_and_sum(
         self, start: Tensor, work: Sequence[Work], plan: LocalPlan, total: Tensor | None

@@ -62,9 +62,15 @@ class Network:
         trained = sum(tensor.numel() for tensor in self.trainable)
         #: The trainable parameters as one vector, which shares their memory.
         self.parameters, self._buffers = self._values[:trained], self._values[trained:]
-        for tensors, vector in ((self.trainable, self.parameters), (floats, self._buffers)):
-            for tensor, view in zip(tensors, self._views(vector, tensors), strict=True):
-                tensor.data = view.copy_(tensor.detach())
+        views = self.split(self.parameters) + self._views(self._buffers, floats)
+        self._homes = list(zip(self.trainable + floats, views, strict=True))
+        for tensor, view in self._homes:
+            tensor.data = view.copy_(tensor.detach())
+        self._slots = [
+            (layer._buffers, name, tensor)
+            for layer in self.module.modules()
+            for name, tensor in layer.named_buffers(recurse=False)
+        ]
 
     def __call__(self, inputs: Tensor) -> Outputs:
         seen: list[Tensor] = []
@@ -85,10 +91,22 @@ class Network:
 
     def snapshot(self) -> Tensor:
         """A copy of the parameters and float buffers, to keep in a state or to send."""
+        self.reclaim()
         return self._values.clone()
 
     def restore(self, snapshot: Tensor) -> None:
+        self.reclaim()
         self._values.copy_(snapshot)
+
+    def reclaim(self) -> None:
+        """Bring back what left the flat vectors by `weight.data = ...` or `self.buffer = ...`, with its values."""
+        for buffers, name, tensor in self._slots:
+            if (other := buffers[name]) is not tensor and other is not None and other.shape == tensor.shape:
+                tensor.data.copy_(other.detach())
+                buffers[name] = tensor
+        for tensor, view in self._homes:
+            if tensor.data_ptr() != view.data_ptr():
+                tensor.data = view.copy_(tensor.detach())
 
     def split(self, vector: Tensor) -> list[Tensor]:
         """Views of a vector like `parameters`, shaped like each of the module's trainable parameters."""
@@ -123,11 +141,13 @@ class Network:
 
     def weights(self) -> Weights:
         """The live state: its float vectors are not copies."""
+        self.reclaim()
         counters = [tensor.flatten().long() for tensor in self._counters]
         joined = torch.cat(counters) if counters else self._no_counters
         return Weights(self.parameters, self._buffers, joined)
 
     def load(self, weights: Weights) -> None:
+        self.reclaim()
         self.parameters.copy_(weights.parameters)
         self._buffers.copy_(weights.buffers)
         sizes = [tensor.numel() for tensor in self._counters]

@@ -54,6 +54,7 @@ def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hoo
                 objective = cross_entropy(outputs.logits, batch.labels)
             loss = sum((penalty(batch, outputs) for penalty in hooks.penalties), objective)
         gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
+        network.reclaim()
         with torch.no_grad():
             total.add_(objective, alpha=len(batch))
             if optimiser is None:

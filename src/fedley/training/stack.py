@@ -47,14 +47,19 @@ def find_stack(network: Network) -> Stack | None:
     # Rules out missing biases, and frozen or tied weights.
     if [id(tensor) for tensor in in_trunk + own] != [id(tensor) for tensor in network.trainable]:
         return None
+    linear = [layer for layer in modules[start:] if isinstance(layer, nn.Linear)]
+    if any(layer.bias.shape != layer.weight.shape[:-1] for layer in linear):
+        return None
     only_flattens = all(is_plain(layer, nn.Flatten) for layer in trunk)
     return Stack(None if only_flattens else trunk, len(in_trunk))
 
 
 def is_plain(module: nn.Module | None, kind: type[Kind]) -> TypeGuard[Kind]:
-    if module is None or type(module) is not kind or "forward" in vars(module):
-        return False
-    return not (
+    return module is not None and type(module) is kind and not is_hooked(module)
+
+
+def is_hooked(module: nn.Module) -> bool:
+    return "forward" in vars(module) or bool(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     )
 
@@ -65,7 +70,8 @@ def cross_entropy_step(logits: Tensor, labels: Tensor, hidden: Tensor | None) ->
         logits.masked_fill_(hidden, MASKED)
     log_probabilities = logits.log_softmax(-1)
     likelihoods = log_probabilities.gather(-1, labels)
-    return likelihoods, log_probabilities.exp_().scatter_(-1, labels, likelihoods.expm1())
+    gradient = log_probabilities.exp_().scatter_(-1, labels, likelihoods.expm1())
+    return likelihoods, gradient if hidden is None else gradient.masked_fill_(hidden, 0)
 
 
 def through_relu(gradient: Tensor, activations: Tensor) -> Tensor:

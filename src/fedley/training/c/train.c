@@ -70,6 +70,7 @@ static float cross_entropy(const Job *job, float *logits, float *errors, Size cl
     /* Below this, values would soon be subnormal, which some processors take a hundred times as long over. */
     for (Size at = 0; at < classes; at++) total += errors[at] = logits[at] - top < -60 ? 0 : expf(logits[at] - top);
     for (Size at = 0; at < classes; at++) errors[at] = (errors[at] / total - (at == label)) * factor;
+    if (job->hidden && job->hidden[label]) errors[label] = 0;
     return logf(total) - (logits[label] - top);
 }
 
