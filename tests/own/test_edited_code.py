@@ -51,6 +51,41 @@ def test_an_edit_changes_the_digest(cell, old, new):
     assert digest(cell(CODE)) != digest(cell(CODE.replace(old, new)))
 
 
+CONFIGURED = """
+import argparse, dataclasses, functools, numpy
+CONFIG, ARGS, SEEN = {"steps": [0.11]}, argparse.Namespace(scale=0.12), []
+@dataclasses.dataclass
+class Options:
+    gain: float
+OPTIONS, SMALL, times = Options(0.13), numpy.float32(0.14), functools.partial(torch.mul, other=0.15)
+@functools.cache
+def floor():
+    return 0.16
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(64, 10)
+        self.gains = [0.19]
+def net(shape, outputs):
+    return Net()
+class Shrink(fedley.Part):
+    factor: float = 0.17
+    _hidden: float = 0.18
+    def upload(self, client, delta):
+        SEEN.append(len(SEEN))
+        return times(delta) * CONFIG["steps"][0] * ARGS.scale * OPTIONS.gain * SMALL * floor() * self._hidden
+part = Shrink()
+"""
+
+
+@pytest.mark.parametrize("number", [f"0.1{digit}" for digit in range(1, 10)])
+def test_a_number_in_a_config_or_a_default_changes_the_digest(cell, number):
+    assert digest(cell(CONFIGURED)) != digest(cell(CONFIGURED.replace(number, "0.5")))
+
+
+def test_a_list_that_the_code_fills_does_not(cell):
+    assert digest(cell(CONFIGURED)) == digest(cell(CONFIGURED + "SEEN.append(7)"))
+
+
 def test_comments_docstrings_and_weights_do_not(cell):
     explained = CODE.replace("inputs):\n", 'inputs):\n        """The logits."""\n\n        # Scaled.\n')
     assert digest(cell(CODE)) == digest(cell(explained))

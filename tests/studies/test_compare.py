@@ -197,12 +197,12 @@ def test_parts_that_cannot_be_told_apart_are_refused(tmp_path):
     def pulling(mus):
         class Pull(fedley.Part):
             def proximal(self, client):
-                return mus[0]
+                return float(mus[0])
 
         return Pull
 
     with pytest.raises(fedley.Refused, match="cannot be told apart"):
-        fedley.compare(arms=[{"label": mu, "method": pulling([mu])} for mu in (1, 2)], out=tmp_path, **SMALL)
+        fedley.compare(arms=[{"label": mu, "method": pulling(np.array([mu]))} for mu in (1, 2)], out=tmp_path, **SMALL)
 
 
 def test_workers_equal_one_process_and_outlast_what_cannot_be_sent(tmp_path, capsys):

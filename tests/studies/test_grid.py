@@ -22,6 +22,8 @@ def grid(**values):
         ({"fedeas": {"beta": [4, 8]}}, {"fedeas.beta": [4, 8]}),
         ({"fedeas.beta": "4,8"}, {"fedeas.beta": [4, 8]}),
         ({"vary": {"fedeas": {"beta": [4]}, "batch-size": "8,16"}}, {"fedeas.beta": [4], "batch_size": [8, 16]}),
+        ({"ignore_columns": ["id", "leak"], "categorical_columns": ("a", "b")}, {}),
+        ({"ignore_columns": [["id"], ["id", "age"]]}, {"ignore_columns": [["id"], ["id", "age"]]}),
         ({"data": ["digits", "a.csv"]}, {"data": ["digits", "a.csv"]}),
         ({"ignore_columns": "1,2", "alpha": [0.1], "data": [np.zeros((4, 2)), np.zeros(4)]}, {}),
     ],

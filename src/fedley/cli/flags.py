@@ -6,14 +6,26 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+import typer.core
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from fedley.core.config import merge, read_assignments, read_config
+from fedley.core.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 _METAVARS: dict[object, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
+#: By the first setting under each, so that a new setting joins its neighbours.
+_HEADINGS = {
+    "data": "Data",
+    "seed": "Who holds what, and when",
+    "model": "Model and method",
+    "rounds": "Training and scoring",
+    "participation": "Clients and network",
+    "proxy_size": "The server's proxy data",
+    "workers": "Execution",
+}
 
 Config = Annotated[Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A file of settings. Flags win over it.")]
 Assignments = Annotated[
@@ -22,12 +34,30 @@ Assignments = Annotated[
 ]
 
 
+class GroupedCommand(typer.core.TyperCommand):
+    """Plain help with each option under its heading, which Typer itself does only through Rich."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
 def with_flags(model: type[BaseModel]) -> Callable[[Command], Command]:
     """Give a command that takes `**flags` an option for each of the model's fields."""
 
     def add(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters = own + [_option(name, field) for name, field in model.model_fields.items()]
+        parameters, heading = own, None
+        headings = _HEADINGS if issubclass(Settings, model) else {}
+        for name, field in model.model_fields.items():
+            heading = headings.get(name, heading)
+            parameters.append(_option(name, field, heading))
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
@@ -39,14 +69,16 @@ def given_values(config: Path | None, assignments: list[str] | None, flags: dict
     return merge({} if config is None else read_config(config), flags, read_assignments(assignments or []))
 
 
-def _option(name: str, field: FieldInfo) -> inspect.Parameter:
+def _option(name: str, field: FieldInfo, heading: str | None) -> inspect.Parameter:
     flag = name.replace("_", "-")
     annotation: Any
     if field.annotation is bool:
-        annotation = Annotated[bool | None, typer.Option(f"--{flag}/--no-{flag}", help=field.description)]
+        option = typer.Option(f"--{flag}/--no-{flag}", help=field.description, rich_help_panel=heading)
+        annotation = Annotated[bool | None, option]
     else:
         default = "" if field.default is None else f"  [default: {field.default}]"
         metavar = _METAVARS.get(field.annotation, "TEXT")
         help_text = f"{field.description}{default}"
-        annotation = Annotated[str | None, typer.Option(f"--{flag}", metavar=metavar, help=help_text)]
+        option = typer.Option(f"--{flag}", metavar=metavar, help=help_text, rich_help_panel=heading)
+        annotation = Annotated[str | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -32,12 +32,8 @@ def predict(
     """Apply a finished run to new data."""
     from collections import Counter
 
-    from fedley.records.study import STUDY
     from fedley.studies.display import Display
 
-    if (run / STUDY).exists():
-        folders = sorted(str(path.parent) for path in run.glob("runs/**/model.safetensors"))
-        raise Refused(f"{run} is a study. Pick one of its runs: {some_of(folders, 3) or 'none has finished'}.")
     if out is not None and out.exists() and Path(data).exists() and out.samefile(data):
         raise Refused(f"--out would overwrite the data, {data}. Choose another file.")
     if out is not None and out.suffix.lower() != ".csv" and not out.is_dir():

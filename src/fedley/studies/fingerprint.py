@@ -4,16 +4,21 @@ It reads compiled code, not source: that is what really runs, it ignores comment
 has nothing else.
 """
 
+import argparse
 import contextlib
+import dataclasses
 import dis
+import functools
 import hashlib
 import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 
+import numpy as np
+from pydantic import BaseModel
 from torch import nn
 
 from fedley.parts.method import Method
@@ -21,6 +26,11 @@ from fedley.parts.method import Method
 _LIBRARIES = ("abc", "builtins", "fedley", "pydantic", "torch", "typing")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _CONSTANTS = (bool, bytes, complex, float, int, str, type(None))
+_MODULES_OWN = {*vars(nn.Module()), "_version"}
+_STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR", "DELETE_ATTR", "DELETE_SUBSCR")
+_MUTATORS = ("add", "append", "clear", "extend", "insert", "pop", "popitem", "remove", "setdefault", "sort", "update")
+#: Anything larger is data, and would be slow to spell out for each run.
+_MOST_ENTRIES = 10_000
 
 
 def code_digest(method: Method, own_module: nn.Module | None, model_function: object = None) -> str | None:
@@ -30,7 +40,8 @@ def code_digest(method: Method, own_module: nn.Module | None, model_function: ob
     for thing in (*method.parts, *(own_module.modules() if own_module is not None else ())):
         reader.describe(type(thing))
     structure = [] if own_module is None else list(_describe_model(own_module, reader))
-    texts = reader.texts + structure
+    contents = reader.contents()
+    texts = reader.texts + structure + contents
     return hashlib.sha256("\n".join(texts).encode()).hexdigest() if texts else None
 
 
@@ -38,7 +49,7 @@ def _describe_model(module: nn.Module, reader: "_Reader") -> Iterator[str]:
     yield re.sub(r"0x[0-9a-fA-F]+", "", repr(module))
     for layer in module.modules():
         if not _is_library(type(layer)):
-            settings = {name: value for name, value in vars(layer).items() if name not in ("training", "_version")}
+            settings = {name: value for name, value in vars(layer).items() if name not in _MODULES_OWN}
             yield repr([(name, reader.describe(value)) for name, value in sorted(settings.items())])
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         yield f"{name} {tuple(tensor.shape)} {tensor.requires_grad}"
@@ -49,11 +60,31 @@ class _Reader:
         #: One for each class and function of the user's, in the order met.
         self.texts: list[str] = []
         self._seen: set[object] = set()
+        self._containers: list[object] = []
+        self._written: set[int] = set()
+
+    def contents(self) -> list[str]:
+        """What the lists, dicts and configs that were met hold, unless the code itself writes to them."""
+        texts, done = [], set(self._written)
+        for container in self._containers:  # grows as inner ones are met
+            if id(container) not in done:
+                done.add(id(container))
+                entries = _entries(container)
+                texts.append(repr(self.describe(entries) if len(entries) <= _MOST_ENTRIES else len(entries)))
+        return texts
 
     def describe(self, value: object) -> object:
-        """A constant as it is, and code by its name. Anything that can change as a run goes on is passed over."""
+        """A constant as it is, and code by its name. A container is left for `contents`."""
         if isinstance(value, _CONSTANTS):
             return value
+        if isinstance(value, np.generic | range):
+            return repr(value)
+        if _is_container(value):
+            self._containers.append(value)
+        if isinstance(value, functools.partial):
+            return self.describe((value.func, value.args, tuple(value.keywords.items())))
+        if hasattr(type(value), "cache_info"):
+            return self.describe(vars(value).get("__wrapped__"))
         if isinstance(value, tuple):
             return [self.describe(each) for each in value]
         # The order of a set changes from one process to the next.
@@ -72,15 +103,22 @@ class _Reader:
             for name, value in sorted(vars(kind).items())
             if isinstance(value, FunctionType) or not name.startswith("__")
         ]
+        if issubclass(kind, BaseModel):
+            # Pydantic takes defaults out of the class.
+            declared = kind.model_fields | kind.__private_attributes__
+            members += [(name, self.describe((one.default, one.default_factory))) for name, one in declared.items()]
         return [self.describe(base) for base in kind.__bases__], members
 
     def _function(self, function: FunctionType) -> object:
         code = function.__code__
         given = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        for cell in function.__closure__ or ():
+        enclosed = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # a variable that has no value yet
-                given.append(cell.cell_contents)
+                enclosed[name] = cell.cell_contents
+        given += enclosed.values()
         instructions = list(_instructions(code))
+        self._written |= {id(each) for each in _written_by(instructions, function.__globals__ | enclosed)}
         # An installed package's own variables may well change while it runs.
         if not code.co_filename.startswith(_INSTALLED):
             given += _named_by(instructions, function.__globals__)
@@ -113,6 +151,37 @@ def _named_by(instructions: list[dis.Instruction], namespace: dict[str, object])
             yield (value := vars(value).get(instruction.argval))
         else:
             value = None
+
+
+def _written_by(instructions: list[dis.Instruction], variables: dict[str, object]) -> Iterator[object]:
+    """The variables that begin an expression such as `cache[key] = …` or `log.append(…)`."""
+
+    def start(instruction: dis.Instruction) -> object:
+        return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
+
+    writes = {
+        start(each)
+        for each in instructions
+        if each.opname in _STORES or (each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _MUTATORS)
+    }
+    for each in instructions:
+        if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and start(each) in writes:
+            yield variables.get(each.argval)
+
+
+def _is_container(value: object) -> bool:
+    is_config = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_config or isinstance(value, list | dict | set | SimpleNamespace | argparse.Namespace)
+
+
+def _entries(container: object) -> tuple[object, ...]:
+    if isinstance(container, list):
+        return tuple(container)
+    if isinstance(container, set):
+        return (frozenset(container),)
+    if dataclasses.is_dataclass(container):
+        return tuple((field.name, getattr(container, field.name, None)) for field in dataclasses.fields(container))
+    return tuple((container if isinstance(container, dict) else vars(container)).items())
 
 
 def _is_own_module(value: object) -> bool:

@@ -24,10 +24,18 @@ def build_method(request: Request) -> Method:
     used = {part.name for part in method.parts}
     kinds = {name: kind for kind in ("generator", "method") for name in registered(kind)}
     for name in request.tables.keys() - used:
-        if name not in kinds:
+        if name in kinds:
+            build_part(name, request.tables, kinds[name])
+        elif name not in tables_read(request):
             raise unknown_name("part", name, used | kinds.keys(), " in the settings")
-        build_part(name, request.tables, kinds[name])
     return method
+
+
+def tables_read(request: Request) -> set[str]:
+    """The names under which the request's parts and its generator take settings."""
+    entries = [*((entry, "method") for entry in request.parts), (request.generator, "generator")]
+    found = (find_part(entry, kind) if isinstance(entry, str) else entry for entry, kind in entries)
+    return {name for part in found for key in ("name", "follows") if isinstance(name := getattr(part, key, None), str)}
 
 
 def build_part(entry: object, tables: Mapping[str, Mapping[str, Any]], kind: str = "method") -> Part:
@@ -46,6 +54,13 @@ def build_part(entry: object, tables: Mapping[str, Mapping[str, Any]], kind: str
 
 def settings_of(part: Part) -> dict[str, Any]:
     """As config.toml holds them."""
+    for key, field in type(part).model_fields.items():
+        # TOML has no null, so the run would pass for one with the default.
+        if getattr(part, key) is None and field.default is not None:
+            raise Refused(
+                f"{part.name}.{key} is None, which a config can hold only by leaving it out. Make None the field's "
+                "default, or let a value such as 0 stand for it."
+            )
     try:
         return part.model_dump(mode="json", exclude_none=True)
     except ValueError as error:

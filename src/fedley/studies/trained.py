@@ -17,6 +17,8 @@ from fedley.models import ModelFunction, find_model
 from fedley.parts.part import Part
 from fedley.parts.state import CPU, Values
 from fedley.records.run import MODEL, Run
+from fedley.report.outcomes import is_study_folder, read_studies
+from fedley.report.wording import settings_text
 from fedley.studies.model_file import SavedModel, load_model, trial_logits
 from fedley.studies.recipe import build_part
 from fedley.training.blueprint import draw_up
@@ -25,6 +27,7 @@ from fedley.training.samples import Source, Standardiser
 
 #: Far more than devices differ by in float32, as a share of the largest logit.
 _ROUNDING = 1e-3
+_RUNS_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,8 @@ def load(
     the run recorded, unless you pass it here.
     """
     path = run.folder if isinstance(run, Run) else Path(run).expanduser()
+    if is_study_folder(path) and not (path / MODEL).exists():
+        raise Refused(f"{path} is a study. Pick one of its runs, which its results.csv lists:{_runs_of(path)}")
     if path.suffix != Path(MODEL).suffix or path.is_dir():
         if Run(path).summary["status"] == "diverged":
             raise Refused(f"The run in {path} diverged, so it has no model. Train again with a lower lr.")
@@ -130,6 +135,18 @@ def load(
     elif predictor is not None:
         raise Refused("No part of this run holds the role 'predictor'. Leave predictor out.")
     return TrainedModel(saved, model, part)
+
+
+def _runs_of(folder: Path) -> str:
+    """A line for each arm and setting's first finished run. Tuning trials and outdated runs lie beside these."""
+    lines: dict[tuple[str, ...], str] = {}
+    for study in read_studies(folder):
+        for outcome in study.outcomes:
+            if outcome.status == "finished":
+                entry = outcome.entry
+                cell = tuple(filter(None, [study.name, entry.arm, settings_text(entry.point)]))
+                lines.setdefault(cell, f"\n  {folder / study.folder_of(outcome)}  ({', '.join(cell)})")
+    return "".join(list(lines.values())[:_RUNS_LISTED]) or " none has finished."
 
 
 @contextmanager

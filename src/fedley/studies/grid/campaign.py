@@ -15,7 +15,7 @@ from fedley.records.study import CLAIMS, RESULTS, RUNS, STUDIES, STUDY, StudyInd
 from fedley.report.wording import percent
 from fedley.studies.display import Display
 from fedley.studies.folder import locked
-from fedley.studies.grid.cells import Cell, Draft, check_cells, draft_cells, main_score, plan_cell
+from fedley.studies.grid.cells import Cell, Draft, check_cells, draft_cells, main_score, plan_cell, share_out
 from fedley.studies.grid.forecast import Forecast, forecast
 from fedley.studies.grid.grid import Grid
 from fedley.studies.grid.job import Job
@@ -86,7 +86,7 @@ class Campaign:
         planner = Planner(self.folder / RUNS, display)
         cells = {}
         for name, grid in self.grids.items():
-            cells[name] = [plan_cell(draft, grid, planner) for draft in drafts[name]]
+            cells[name] = [plan_cell(draft, grid, planner) for draft in share_out(drafts[name], grid)]
             check_cells(cells[name], grid, planner)
         return cells, planner
 

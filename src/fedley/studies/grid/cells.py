@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedley.core.config import merge
 from fedley.core.errors import Refused, some_of
+from fedley.methods import registered
 from fedley.records.run import SUMMARY, Run
 from fedley.records.study import Tuned
 from fedley.studies.grid.grid import Grid
@@ -83,6 +84,27 @@ def draft_cells(grid: Grid) -> list[Draft]:
         for point in grid.varied.choices()
         for arm in grid.arms
     ]
+
+
+def share_out(drafts: Sequence[Draft], grid: Grid) -> list[Draft]:
+    """Keep the settings of a user's own part from the arms that lack it, to which its name means nothing."""
+    from fedley.studies.recipe import tables_read
+
+    read = {id(request): tables_read(request) for draft in drafts for _, request in draft.requests}
+    for arm in grid.arms:
+        names = {
+            name for draft in drafts if draft.arm == arm.label for _, one in draft.requests for name in read[id(one)]
+        }
+        for key in arm.values:
+            if "." in key and (part := key.partition(".")[0]) not in names:
+                raise Refused(f"The arm {arm.label} sets {key}, but has no part {part}. Add it to the arm's method.")
+    own = set().union(*read.values()) - {*registered("method"), *registered("generator")}
+
+    def narrowed(request: Request) -> Request:
+        foreign = own - read[id(request)]
+        return replace(request, tables={name: table for name, table in request.tables.items() if name not in foreign})
+
+    return [replace(draft, requests=[(shown, narrowed(one)) for shown, one in draft.requests]) for draft in drafts]
 
 
 def plan_cell(draft: Draft, grid: Grid, planner: "Planner") -> Cell:

@@ -174,7 +174,10 @@ def _arms(methods: Sequence[Any], tables: Sequence[Mapping[str, Any]]) -> list[A
     labels = [arm.label for arm in arms]
     for label in labels:
         if not label or labels.count(label) > 1:
-            raise Refused(f"Two arms are called {label!r}, or one has no name. Give each arm a label of its own.")
+            raise Refused(
+                f"Two arms are called {label!r}, or one has no name. Give each arm a label of its own: in an [[arm]] "
+                'table, or in Python as arms=[{"label": "strong", "method": ...}].'
+            )
     return arms
 
 

@@ -45,6 +45,10 @@ class Ending:
     warnings: tuple[str, ...] = ()
 
 
+class OtherCode(Exception):
+    """A worker's import of the user's modules is not the code that the study was planned with."""
+
+
 def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
     """Train or resume the run in this process, and in `cores − 1` more. A fault ends this run alone."""
     display = _Collecting()
@@ -54,12 +58,16 @@ def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
             from fedley.studies.setup import set_up
 
             setup = set_up(job.request, populate(job.request, dataset))
+            if job.dataset is None:
+                _check_imported(job, setup.identity)
             # A script's or notebook's code arrives as a copy, whose digest need not be the original's.
             digests = setup.identity.digests | {"code_digest": job.identity.digests["code_digest"]}
             # The plan has shown the warnings already.
             setup = replace(setup, identity=replace(setup.identity, digests=digests), warnings=())
             (job.folder / ERROR_LOG).unlink(missing_ok=True)
             conduct(setup, job.folder, pool, display, None)
+    except OtherCode:
+        raise
     except Diverged:
         return Ending()
     except FedleyError as error:
@@ -71,6 +79,14 @@ def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
             reason += f"; its traceback is in {ERROR_LOG}"
         return Ending(reason)
     return Ending(None, tuple(display.warnings))
+
+
+def _check_imported(job: Job, found: Identity) -> None:
+    settings = job.request.settings
+    references = f"{settings.method} {settings.model} {settings.generator}"
+    is_imported = "__main__" not in references and "<" not in references
+    if is_imported and found.digests["code_digest"] != job.identity.digests["code_digest"]:
+        raise OtherCode
 
 
 class _Collecting(Display):

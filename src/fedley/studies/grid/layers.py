@@ -15,6 +15,8 @@ from fedley.core.settings import Settings
 MOST_RUNS = 100_000
 
 _NAMED = ("method", "model", "generator")
+#: One value of these is itself a list.
+_COLUMN_LISTS = ("ignore_columns", "categorical_columns")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ def _one_or_several(key: str, value: Any) -> Any:
     if key == "data" and not isinstance(value, str):
         # Arrays come as a tuple or a list too.
         is_list = isinstance(value, list | tuple) and all(isinstance(each, str | os.PathLike) for each in value)
+    elif key in _COLUMN_LISTS:
+        is_list = _is_sequence(value) and any(map(_is_sequence, value))
     else:
         is_list = _is_sequence(value) or (isinstance(value, str) and "," in value and _splits(key, value))
     if not is_list:

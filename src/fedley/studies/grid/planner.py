@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused
@@ -83,15 +84,17 @@ class Planner:
 
     def _stream(self, request: Request) -> Stream:
         # With domains, an unset `tasks` is not the same as its default.
-        key = request.settings.model_dump_json(include=set(StreamSettings.model_fields), exclude_unset=True), id(request.data)
+        given = request.settings.model_dump_json(include=set(StreamSettings.model_fields), exclude_unset=True)
+        key = given, id(request.data)
         if key not in self._streams:
             self._streams[key] = self._populate(request).stream
         return self._streams[key]
 
     def _reseeded(self, first: Setup, request: Request) -> Setup:
         """As `set_up` would give but for the weights, since building and trying a large model is slow."""
-        if len(np.unique(first.world.scored.labels)) < len(first.world.dataset.classes):
-            # Then it depends on the seed whether each task has something to be scored on.
+        lacks_classes = len(np.unique(first.world.scored.labels)) < len(first.world.dataset.classes)
+        if lacks_classes or first.world.altered_proxy is not None:
+            # Then the seed decides whether each task has something to be scored on, or what the proxy holds.
             return set_up(request, self._populate(request))
         seed, stream = request.settings.seed, self._stream(request)
         identity = replace(
@@ -100,8 +103,8 @@ class Planner:
             digests=first.identity.digests | {"stream_digest": stream.digest},
         )
         blueprint = replace(first.world.blueprint, task_of_class=tuple(stream.task_of_class.tolist()))
-        world = replace(first.world, seed=seed, stream=stream, blueprint=blueprint)
         settings = first.settings.model_copy(update={"seed": seed})
+        world = replace(first.world, settings=settings, stream=stream, blueprint=blueprint)
         setup = replace(first, settings=settings, world=world, identity=identity)
         if world.method.using("check"):
             with worker_conditions(), Pool(1) as pool:
@@ -147,8 +150,9 @@ def _own_start(request: Request, population: Population, setup: Setup) -> str | 
     if setup.settings.seed:
         setup = set_up(request, replace(population, settings=population.settings.model_copy(update={"seed": 0})))
     digest = hashlib.sha256()
-    for parameter in setup.world.blueprint.module.parameters():
-        digest.update(parameter.detach().numpy().tobytes())
+    module = setup.world.blueprint.module
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(tensor.detach().to_dense().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 

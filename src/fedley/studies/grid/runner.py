@@ -11,7 +11,7 @@ from fedley.core.machine import permitted_cores
 from fedley.engine.transport import Channel, Parcel
 from fedley.engine.worker import Worker, WorkerDied
 from fedley.studies.display import Display
-from fedley.studies.grid.job import Ending, Job, perform
+from fedley.studies.grid.job import Ending, Job, OtherCode, perform
 
 
 class Runner(Protocol):
@@ -56,7 +56,13 @@ class LocalRunner:
             if (error := future.exception()) is None:
                 yield futures[future], future.result()
                 continue
-            if not unsent:
+            if not unsent and isinstance(error, OtherCode):
+                self._display.warn(
+                    "Some runs go one at a time, because a module of yours is not as its file has it: the file was "
+                    "edited, or a variable of it was set, since the import. To use every core, restart Python, and "
+                    "make what varies a field of the part."
+                )
+            elif not unsent:
                 self._display.warn(
                     f"Some runs go one at a time, because their model or method cannot be sent to other processes "
                     f"({type(error).__name__}: {error}). To use every core, keep open files, locks and the like "

@@ -1,0 +1,93 @@
+"""A user's parts and models among a study's arms."""
+
+import importlib
+
+import pytest
+import torch
+from torch import nn
+
+import fedley
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+SMALL = {"model": "linear", "clients": 3, "rounds": 1, "batch_size": 128, "seeds": 1, "workers": 1, "quiet": True}
+
+
+class Shrink(fedley.Part):
+    factor: float | None = 0.5
+
+    def upload(self, client, delta):
+        return delta * (self.factor or 1)
+
+
+def test_an_own_parts_setting_is_varied_and_tuned_beside_arms_that_lack_it(tmp_path):
+    shared = SMALL | {"method": ["fedavg", Shrink], "out": tmp_path}
+    rows = fedley.compare(shrink={"factor": [0.01, 1]}, **shared)
+    scores = {(row["method"], row["shrink.factor"]): row["accuracy"] for row in rows}
+    assert scores["shrink", 0.01] < scores["shrink", 1] == scores["fedavg", 1] == scores["fedavg", 0.01]
+    rows = fedley.compare(tune={"shrink.factor": [0.01, 1]}, reserve=0.2, **shared)
+    assert [row["shrink.factor"] for row in rows] == [None, 1]
+    with pytest.raises(fedley.Refused, match="Unknown part 'shrnk'"):
+        fedley.compare(shrnk={"factor": 1}, **shared)
+
+
+@pytest.mark.parametrize(
+    ("arm", "message"),
+    [
+        ({"fedprox.mu": 1}, "sets fedprox.mu, but has no part fedprox"),
+        ({"method": Shrink(factor=None)}, "shrink.factor is None"),
+    ],
+)
+def test_an_arm_never_passes_for_another(tmp_path, arm, message):
+    with pytest.raises(fedley.Refused, match=message):
+        fedley.compare(method=Shrink(), arms=[{"label": "other", **arm}], out=tmp_path, **SMALL)
+
+
+def test_an_edited_default_makes_new_runs(tmp_path):
+    def folder(default):
+        class Damp(fedley.Part):
+            factor: float = default
+
+            def upload(self, client, delta):
+                return delta * self.factor
+
+        return fedley.compare(method=Damp, out=tmp_path, **SMALL)[0]["folder"]
+
+    assert folder(0.5) != folder(0.25)
+
+
+def test_a_models_buffers_count_among_its_starting_weights(tmp_path):
+    means = torch.zeros(64)
+
+    def model(shape, outputs):
+        norm = nn.BatchNorm1d(64)
+        norm.running_mean.copy_(means)
+        return nn.Sequential(nn.Flatten(), norm, nn.Linear(64, outputs))
+
+    def status():
+        return fedley.compare(out=tmp_path, dry_run=True, **SMALL | {"model": model})[0]["status"]
+
+    fedley.compare(out=tmp_path, **SMALL | {"model": model})
+    assert status() == "finished"
+    means += 1
+    assert status() == "missing"
+
+
+def test_a_variable_set_since_the_import_reaches_every_run(tmp_path, monkeypatch, capsys):
+    (tmp_path / "scaled_part.py").write_text(
+        "import fedley\nSCALE = 0\nclass Scaled(fedley.Part):\n"
+        "    def upload(self, client, delta):\n        return delta * SCALE\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("scaled_part")
+    module.SCALE = 1
+    plain, scaled = fedley.compare(method=["fedavg", module.Scaled], out=tmp_path / "s", **SMALL | {"workers": 2})
+    assert scaled["accuracy"] == plain["accuracy"]
+    assert "is not as its file has it" in capsys.readouterr().err
+
+
+def test_loading_a_study_names_its_results_and_not_its_trials(tmp_path):
+    rows = fedley.compare(arms=[{"label": "mine"}], tune={"lr": [0.01, 0.1]}, out=tmp_path, **SMALL)
+    with pytest.raises(fedley.Refused, match="is a study") as refusal:
+        fedley.load(tmp_path)
+    assert str(refusal.value).splitlines()[1:] == [f"  {tmp_path / rows[0]['folder']}  (mine)"]
