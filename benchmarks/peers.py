@@ -18,6 +18,7 @@ from benchmarks.harness.printing import milliseconds, paragraph, progress, table
 from benchmarks.harness.workloads import WORKLOADS, Workload
 
 FEDLEY = "fedley"
+UNCOMPILED = "fedley, no C compiler"
 RIVALS = (PLAIN.name, PFL.name, PFL_TORCHRUN.name)
 """The target is set against the fastest of these."""
 ACCURACY_TOLERANCE = 0.03
@@ -43,9 +44,9 @@ Results = dict[str, dict[int, Measurement]]
 """By contender, then seed."""
 
 
-def measure_fedley(workload: Workload, seed: int, data: Path) -> tuple[Measurement, Job]:
+def measure_fedley(workload: Workload, seed: int, data: Path, compiled: bool = True) -> tuple[Measurement, Job]:
     peak = PeakMemory()
-    run = fedley_cli.run(workload.settings(seed=seed), peak)
+    run = fedley_cli.run(workload.settings(seed=seed), peak, None if compiled else {"FEDLEY_NATIVE": "0"})
     job = job_like(run, data)
     measurement = Measurement(
         round_seconds=run.mean_round_seconds,
@@ -80,6 +81,8 @@ def race(workload: Workload, seeds: int, peer_seeds: dict[Peer, int], data: Path
     for seed in range(seeds):
         progress(f"{workload.name}, seed {seed}: {FEDLEY}")
         results[FEDLEY][seed], job = measure_fedley(workload, seed, data)
+        if seed == 0:
+            results[UNCOMPILED][seed], _ = measure_fedley(workload, seed, data, compiled=False)
         peers = [peer for peer, count in peer_seeds.items() if seed < count]
         for peer in reversed(peers) if seed % 2 else peers:
             progress(f"{workload.name}, seed {seed}: {peer.name}")

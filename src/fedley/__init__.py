@@ -7,6 +7,7 @@ from fedley.core.errors import Diverged, FedleyError, Refused, RunFailed
 from fedley.core.version import VERSION
 
 if TYPE_CHECKING:
+    from fedley.generators.cached import CachedGenerator
     from fedley.parts.client import Client, Update
     from fedley.parts.part import Part
     from fedley.parts.server import Reply, Server
@@ -23,6 +24,7 @@ __version__ = VERSION
 
 # Imported on first use, since some load PyTorch.
 _HOMES = {
+    "generators.cached": ("CachedGenerator",),
     "parts.client": ("Client", "Update"),
     "parts.part": ("Part",),
     "parts.server": ("Reply", "Server"),
@@ -37,7 +39,7 @@ _HOMES = {
 }
 
 __all__ = [
-    "Batch", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part", "Predictions",
+    "Batch", "CachedGenerator", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part", "Predictions",
     "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel", "Update",
     "__version__", "compare", "load", "run", "stream",
 ]  # fmt: skip

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
+import click
 import typer
 
 from fedley.cli import budget, catalogue, generator, predict, runs, studies
 from fedley.cli.exits import with_exit_status
+from fedley.cli.flags import GroupedCommand
 from fedley.core.version import VERSION
 
 app = typer.Typer(
@@ -18,6 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+# Newer versions of Click suggest the nearest command themselves.
+app.suggest_commands = not hasattr(click.exceptions, "NoSuchCommand")
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": studies.demo,
@@ -31,7 +35,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "list": catalogue.list_,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(with_exit_status(command))
+    app.command(name, cls=GroupedCommand)(with_exit_status(command))
 
 _generator = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 _generator.command("train")(with_exit_status(generator.train))

@@ -13,7 +13,7 @@ from fedley.core.files import check_format
 
 CONFIG_FORMAT = 1
 LARGEST_CONFIG = 1_000_000
-PATH_KEYS = ("data", "stream", "backbone")
+PATH_KEYS = ("data", "stream", "backbone", "proxy_data")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:

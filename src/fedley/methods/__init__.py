@@ -11,9 +11,11 @@ if TYPE_CHECKING:
 
 METHODS = {
     "analytic": "fedley.methods.analytic:Analytic",
+    "by-size": "fedley.methods.policies:BySize",
     "central": "fedley.methods.central:Central",
     "derpp": "fedley.methods.derpp:DERPP",
     "equal": "fedley.methods.equal:Equal",
+    "equal-steps": "fedley.methods.controls:EqualSteps",
     "ewc": "fedley.methods.ewc:EWC",
     "fedadam": "fedley.methods.fedadam:FedAdam",
     "fedavg": "fedley.methods.fedavg:FedAvg",
@@ -21,6 +23,8 @@ METHODS = {
     "fedcbdr": "fedley.methods.fedcbdr:FedCBDR",
     "feddkw": "fedley.methods.feddkw:FedDkw",
     "fedeas": "fedley.methods.fedeas:FedEAS",
+    "fedeas-linear": "fedley.methods.fedeas:LinearSize",
+    "fedeas-no-entropy": "fedley.methods.fedeas:NoEntropy",
     "fedlaw": "fedley.methods.fedlaw:FedLAW",
     "fedlbw": "fedley.methods.fedlbw:FedLBW",
     "fedlc": "fedley.methods.fedlc:FedLC",
@@ -28,6 +32,7 @@ METHODS = {
     "fedntd": "fedley.methods.fedntd:FedNTD",
     "fedprox": "fedley.methods.fedprox:FedProx",
     "fedyogi": "fedley.methods.fedyogi:FedYogi",
+    "full-balance": "fedley.methods.policies:FullBalance",
     "glfc": "fedley.methods.glfc:GLFC",
     "icarl": "fedley.methods.icarl:ICaRL",
     "krum": "fedley.methods.krum:Krum",
@@ -35,11 +40,15 @@ METHODS = {
     "logit-adjust": "fedley.methods.logit_adjust:LogitAdjust",
     "lwf": "fedley.methods.lwf:LwF",
     "median": "fedley.methods.median:Median",
+    "missing-only": "fedley.methods.policies:MissingOnly",
+    "moon": "fedley.methods.moon:Moon",
     "replay": "fedley.methods.replay:Replay",
     "scaffold": "fedley.methods.scaffold:Scaffold",
+    "synthetic-only": "fedley.methods.controls:SyntheticOnly",
     "tagfed": "fedley.methods.tagfed:TagFed",
     "target": "fedley.methods.target:Target",
     "trimmed-mean": "fedley.methods.trimmed_mean:TrimmedMean",
+    "uniform": "fedley.methods.policies:Uniform",
 }
 
 

@@ -14,7 +14,7 @@ from fedley.parts.proxy import choose_rows
 from fedley.streams.stream import RESERVE, Stream
 from fedley.training.blueprint import Blueprint
 from fedley.training.compiler import native_library
-from fedley.training.native import NativeTrainer, find_layout
+from fedley.training.native import Layout, NativeTrainer, find_layout
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples, Source, Standardiser
 from fedley.training.schedule import LocalPlan
@@ -105,11 +105,14 @@ class World:
         return find_stack(self.network) if self.method.plain_steps and self.plan.is_plain else None
 
     @cached_property
+    def layout(self) -> Layout | None:
+        """Set if they also allow the fastest."""
+        return self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
+
+    @cached_property
     def native(self) -> NativeTrainer | None:
-        """Set if they also allow the fastest, and it could be compiled."""
-        layout = self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
-        if layout and (library := native_library()):
-            return NativeTrainer(library, self.network, layout, self.train)
+        if self.layout and (library := native_library()):
+            return NativeTrainer(library, self.network, self.layout, self.train)
         return None
 
     @cached_property

@@ -1,5 +1,6 @@
 """A run that is ready to train. Every refusal that does not concern its folder is made here."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -140,6 +141,8 @@ def _check_conditions(world: World) -> None:
 
 def _warnings(world: World) -> tuple[str, ...]:
     settings = world.settings
+    if world.layout and world.native is None and "FEDLEY_NATIVE" not in os.environ:
+        return ("With a working C compiler (cc), this model would train faster. FEDLEY_NATIVE=0 silences this.",)
     if settings.precision != "bfloat16":
         return ()
     if not speeds_up_bfloat16(world.device):

@@ -63,6 +63,7 @@ def summarise(
             "pretrained": "pretrained" in assumes,
         },
         "personal": world.method.personal,
+        "compiled": world.native is not None,
         "versions": {
             "fedley": VERSION,
             "python": platform.python_version(),
