@@ -5,6 +5,7 @@ it from the test set; L_k has a floor; and in a continual stream the proxy holds
 """
 
 import math
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +43,7 @@ class FedLBW(Part):
             loss = _loss(update, update.proxy)
         update.note("proxy_loss", loss)
         if self.alignment:
-            update.note("clean_loss", _loss(update, update.held_out))
+            update.note("clean_loss", _balanced_loss(update, update.held_out))
         return 1 / max(loss, SMALLEST_LOSS) if math.isfinite(loss) else math.nan
 
     def receive(self, server: Server, reply: Reply) -> None:
@@ -66,3 +67,9 @@ def concentration(weights: NDArray[np.float64]) -> float:
 
 def _loss(update: Update, samples: Samples) -> float:
     return update.loss_of(update.logits(samples), samples.source.on_device(samples.labels)).item()
+
+
+def _balanced_loss(update: Update, samples: Samples) -> float:
+    """The mean over classes, since what a skewed proxy leaves of the reserve is skewed the other way."""
+    logits, labels = update.logits(samples), samples.source.on_device(samples.labels)
+    return fmean(update.loss_of(logits[labels == each], labels[labels == each]).item() for each in labels.unique())

@@ -8,6 +8,8 @@ the proximal term out of a_k, as the authors do.
 Departure: momentum and the proximal term together follow one exact recursion, unlike the authors' code.
 """
 
+import math
+
 from torch import Tensor
 
 from fedley.methods.shared.steps import gradient_total, require_sgd
@@ -25,7 +27,9 @@ class FedNova(Part):
         require_sgd(server, self.name)
 
     def rescale(self, update: Update) -> float:
-        return 1 / gradient_total(update.steps, update.momentum, update.lr * update.pull)
+        total = gradient_total(update.steps, update.momentum, update.lr * update.pull)
+        # A pull strong enough to overshoot makes the coefficients cancel, and such training has diverged.
+        return 1 / total if total > 0 else math.nan
 
     def receive(self, server: Server, reply: Reply) -> None:
         state = server.state

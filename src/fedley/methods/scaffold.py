@@ -5,8 +5,8 @@
     server       c ← c + Σ P_k (c_k⁺ − c_k)
 
 Departures: updates and variates are weighted by size (P_k is a share of the whole population) where the paper
-takes plain means, and variates restart at each stage, since the objective has changed. Under momentum, τ is
-FedNova's a: dividing by the steps alone would diverge.
+takes plain means, and variates restart at each stage, since the objective has changed. Under momentum or FedProx,
+τ is FedNova's a, so that c_k⁺ is still a mean of gradients: under momentum, the steps alone would diverge.
 """
 
 import torch
@@ -40,7 +40,7 @@ class Scaffold(Part):
         return torch.sub(client.inbox["variate"], client.state.get("variate", 0))
 
     def report(self, client: Client) -> Message:
-        scale = client.lr * gradient_total(client.steps, client.momentum)
+        scale = client.lr * gradient_total(client.steps, client.momentum, client.lr * client.pull)
         mean_step = (client.received.parameters - client.model.parameters) / scale
         change = mean_step - client.inbox["variate"]
         client.state["variate"] = client.state.get("variate", 0) + change

@@ -11,8 +11,8 @@ Moves = NDArray[np.int64]
 
 
 def largest_shift(side: int) -> int:
-    """4 pixels of 32, as is usual on CIFAR."""
-    return max(1, side // 8)
+    """4 pixels of 32, as is usual on CIFAR. A side of one pixel would be shifted out of sight."""
+    return max(1, side // 8) if side > 1 else 0
 
 
 def draw_moves(rng: np.random.Generator, count: int, shape: tuple[int, ...], kind: str) -> Moves:
