@@ -24,7 +24,6 @@ _NOT_SCALAR = {
     "part_seconds",
     "part_round_seconds",
     "protocol",
-    "task_aware",
     "versions",
 }
 
@@ -66,7 +65,7 @@ def _row(study: Study, outcome: Outcome) -> dict[str, Any]:
         for key, value in summary.items()
         if key != "format" and key not in _NOT_SCALAR and not isinstance(value, list | dict)
     }
-    for table in ("task_aware", "protocol"):
+    for table in ("task_aware", "proxy", "protocol"):
         row |= flattened(summary.get(table) or {}, f"{table}.")
     for tuned in study.index.tuned:
         if (tuned.arm, tuned.point) == (entry.arm, entry.point):

@@ -48,7 +48,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     paired = [one for one in comparison.contested if baseline in one.ranks]
     if not paired or comparison.seed_count == 1:
         return
-    settings, note = _drawn_settings(paired, _MOST_PANELS)
+    settings, note = drawn_settings(paired, _MOST_PANELS)
     rivals = [label for label in comparison.ranks_by_arm if any(label in one.ranks for one in settings)]
     rivals.remove(baseline)
     labels = [label for label in comparison.index.arms if label in rivals[:_MOST_DIFFERENCES]]
@@ -76,16 +76,22 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     yield Plot("differences", figure, caption + note)
 
 
-def curves(comparison: Comparison) -> Iterator[Plot]:
-    settings, note = _drawn_settings(comparison.scored_settings, _MOST_PANELS)
+def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
+    """Against the round, or against the simulated clock for the arms that have one."""
     styles, arms_note = drawn_arms(comparison)
-    lines = [[(arm, *_curve(arm)) for arm in one.scored if arm.label in styles] for one in settings]
+
+    def arms_of(setting: Setting) -> list[Arm]:
+        return [arm for arm in setting.scored if arm.label in styles and (not by_clock or _has_clock(arm))]
+
+    settings, note = drawn_settings(list(filter(arms_of, comparison.scored_settings)), _MOST_PANELS)
+    lines = [[(arm, *_curve(arm, by_clock)) for arm in arms_of(one)] for one in settings]
     if not any(len(rounds) > 1 for panel_lines in lines for _, rounds, _ in panel_lines):
         return
-    figure, panels = small_multiples(_titles(settings), "Round", "Accuracy (%)", height=2.0, share_y=True)
+    x_title = "Simulated time (s)" if by_clock else "Round"
+    figure, panels = small_multiples(_titles(settings), x_title, "Accuracy (%)", height=2.0, share_y=True)
     staged = False
     for panel, panel_lines in zip(panels, lines, strict=True):
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=not by_clock, steps=[1, 2, 5, 10]))
         for place, (arm, rounds, by_seed) in enumerate(panel_lines):
             style, mean = styles[arm.label], by_seed.mean(axis=0)
             # Staggered, so that the markers of curves that coincide do not hide each other.
@@ -94,22 +100,25 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
             if len(by_seed) > 1:
                 sd = by_seed.std(axis=0, ddof=1)
                 panel.fill_between(rounds, mean - sd, mean + sd, color=style["color"], alpha=0.13, linewidth=0)
-        for end in _stage_ends([arm for arm, _, _ in panel_lines]):
+        for end in () if by_clock else _stage_ends([arm for arm, _, _ in panel_lines]):
             panel.axvline(end, color="#8a939d", linewidth=0.6, linestyle=":")
             panel.grid(False, axis="x")
             staged = True
     low, high = panels[0].get_ylim()
     panels[0].set_ylim(max(low, 0), min(high, 100.5))
-    add_legend(figure, styles)
-    caption = "Accuracy on all held-out samples by round"
+    drawn = {arm.label for panel_lines in lines for arm, _, _ in panel_lines}
+    add_legend(figure, {label: style for label, style in styles.items() if label in drawn})
+    caption = "Accuracy on all held-out samples by " + ("the simulated clock" if by_clock else "round")
     caption += ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
-    yield Plot("curves", figure, caption + (" Dotted lines end stages." if staged else "") + note + arms_note)
+    caption += " Each round stands at its mean time." if by_clock and comparison.seed_count > 1 else ""
+    caption += " Dotted lines end stages." if staged else ""
+    yield Plot("clock" if by_clock else "curves", figure, caption + note + arms_note)
 
 
 def worst_clients(comparison: Comparison) -> Iterator[Plot]:
     if B10 not in comparison.scores or not comparison.scored_settings:
         return
-    settings, note = _drawn_settings(comparison.scored_settings, _MOST_PANELS)
+    settings, note = drawn_settings(comparison.scored_settings, _MOST_PANELS)
     styles, arms_note = drawn_arms(comparison)
     figure, panels = small_multiples(_titles(settings), f"{_score_name(settings)} (%)", "B10 (%)", height=2.0)
     for panel, setting in zip(panels, settings, strict=True):
@@ -131,7 +140,7 @@ def worst_clients(comparison: Comparison) -> Iterator[Plot]:
 def costs(comparison: Comparison) -> Iterator[Plot]:
     if not comparison.scored_settings:
         return
-    settings, note = _drawn_settings(comparison.scored_settings, _MOST_COST_ROWS)
+    settings, note = drawn_settings(comparison.scored_settings, _MOST_COST_ROWS)
     styles, arms_note = drawn_arms(comparison)
     columns: list[tuple[str, str, Reading]] = [
         ("Traffic, up and down", "B", lambda summary: summary["bytes_up"] + summary["bytes_down"]),
@@ -163,7 +172,7 @@ def _marks(comparison: Comparison) -> str:
     return " Large marks are means, small ones seeds." if comparison.seed_count > 1 else ""
 
 
-def _drawn_settings(settings: Sequence[Setting], limit: int) -> tuple[list[Setting], str]:
+def drawn_settings(settings: Sequence[Setting], limit: int) -> tuple[list[Setting], str]:
     drawn = [settings[at] for at in evenly_spaced(len(settings), limit)]
     note = f" {len(drawn)} of the {len(settings)} settings are shown, evenly spaced."
     return drawn, note if len(drawn) < len(settings) else ""
@@ -199,16 +208,24 @@ def _scatter(panel: Axes, setting: Setting, styles: Styles, read_x: Reading, rea
     panel.margins(0.08, 0.12)
 
 
-def _curve(arm: Arm) -> tuple[list[int], NDArray[np.float64]]:
-    """The rounds that every seed evaluated, and the accuracy in them as seed × round."""
+def _has_clock(arm: Arm) -> bool:
+    return len(arm.by_seed("simulated_seconds")) == len(arm.finished)
+
+
+def _curve(arm: Arm, by_clock: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The rounds that every seed evaluated, or their mean times, and the accuracy in them as seed × round."""
     seeds = [
-        {record["round"]: record["accuracy"] for record in outcome.run.rounds if record.get("accuracy") is not None}
+        {record["round"]: record for record in outcome.run.rounds if record.get("accuracy") is not None}
         for outcome in arm.finished
         if outcome.run
     ]
     shared = sorted(set.intersection(*map(set, seeds)))
     rounds = [shared[at] for at in evenly_spaced(len(shared), _MOST_CURVE_POINTS)]
-    return rounds, 100 * np.array([[seed[number] for number in rounds] for seed in seeds], dtype=float)
+    places, accuracy = (
+        np.array([[seed[number][key] for number in rounds] for seed in seeds], dtype=float)
+        for key in ("simulated_seconds" if by_clock else "round", "accuracy")
+    )
+    return places.mean(axis=0), 100 * accuracy
 
 
 def _stage_ends(arms: Sequence[Arm]) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from fedley.core.files import write_file
 from fedley.core.text import counted
 from fedley.records.run import REPORT
 from fedley.records.study import RESULTS, Claims
-from fedley.report import answer, grid_plots, setting_plots, study_tables
+from fedley.report import answer, grid_plots, setting_plots, study_tables, study_weights
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_claims, read_studies, read_title
 from fedley.report.page import (
@@ -139,7 +139,9 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
         + plots(grid_plots.ranking(comparison))
         + table(study_tables.ranks_table(comparison)),
         "The worst clients": plots(setting_plots.worst_clients(comparison)),
-        "Learning": plots(setting_plots.curves(comparison)),
+        "Learning": plots(setting_plots.curves(comparison)) + plots(setting_plots.curves(comparison, by_clock=True)),
+        "The clients’ weights": plots(study_weights.against_shares(comparison))
+        + table(study_weights.weights_table(comparison)),
         "Costs": plots(setting_plots.costs(comparison)) + table(study_tables.costs_table(comparison)),
         "What each method assumes": table(study_tables.assumptions_table(comparison)),
         "Tuning": table(study_tables.tuning_table(comparison)),

@@ -54,7 +54,7 @@ def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:
     caption = _scores_caption(comparison, "Final scores")
     if brief and extra and comparison.seed_count > 1:
         caption += f" Gains in {main.name} are paired by seed, with their 95% interval."
-    return _by_arm(comparison, ["Seeds"] * uneven + header, cells, caption, "scores")
+    return by_arm(comparison, ["Seeds"] * uneven + header, cells, caption, "scores")
 
 
 def overview_table(comparison: Comparison) -> Table:
@@ -108,7 +108,7 @@ def differences_table(comparison: Comparison) -> Table:
     if comparison.seed_count > 1:
         caption += ", with 95% intervals that are not widened for the number of comparisons"
     header = ["Seeds", *(_title(score, unit="") for score in comparison.scores)]
-    return _by_arm(comparison, header, cells, f"{caption}.", "differences")
+    return by_arm(comparison, header, cells, f"{caption}.", "differences")
 
 
 def ranks_table(comparison: Comparison) -> Table:
@@ -141,6 +141,8 @@ def costs_table(comparison: Comparison) -> Table:
     if any(summary.get("synthetic_samples") for summary in comparison.summaries):
         costs.insert(2, ("Synthetic samples", "synthetic_samples", "{:,.0f}".format))
         costs.append(("Generation (uncached)", "generation_seconds_uncached", format_seconds))
+    if any(summary.get("simulated_seconds") for summary in comparison.summaries):
+        costs.append(("Simulated time", "simulated_seconds", format_seconds))
 
     def cells(setting: Setting, arm: Arm) -> list[str]:
         if not arm.finished:
@@ -153,7 +155,7 @@ def costs_table(comparison: Comparison) -> Table:
     if comparison.index.target is None:
         caption += " The target is 95% of the baseline’s mean final accuracy, rounded down."
     header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
-    return _by_arm(comparison, header, cells, caption, "costs")
+    return by_arm(comparison, header, cells, caption, "costs")
 
 
 def assumptions_table(comparison: Comparison) -> Table:
@@ -254,7 +256,7 @@ def claims_table(claims: Claims, *, brief: bool = False) -> Table:
     return Table(header, rows, caption, numeric=() if brief else (2,), breaks=range(1, len(rows)), name="claims")
 
 
-def _by_arm(
+def by_arm(
     comparison: Comparison,
     header: Sequence[str],
     cells: Callable[[Setting, Arm], list[str]],

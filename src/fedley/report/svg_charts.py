@@ -1,4 +1,4 @@
-"""The three charts of a run's page, as inline SVG.
+"""The charts of a run's page, as inline SVG.
 
 Every run writes a page, so it cannot afford to import matplotlib.
 """
@@ -7,7 +7,7 @@ import base64
 import math
 import struct
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -20,6 +20,14 @@ HALF_WIDTH, FULL_WIDTH = 448, 920
 
 _BLUE, _VERMILION, _GRID, _AXIS = "#0072b2", "#d55e00", "#e4e7eb", "#8a939d"
 _LONGEST_LABEL = 22
+#: The left, right, upper and lower edges of a curve's or a scatter's area.
+_FRAME = (58, HALF_WIDTH - 16, 10, 210)
+#: A dot, a triangle and a cross.
+_MARKS = (
+    f'<circle cx="{{x:.1f}}" cy="{{y:.1f}}" r="3" fill="{_BLUE}" fill-opacity="0.6"/>',
+    f'<path d="M{{x:.1f}} {{y:.1f}}m0 -4.5l4.5 8h-9z" fill="{_VERMILION}" fill-opacity="0.8"/>',
+    '<path d="M{x:.1f} {y:.1f}m-3.5 -3.5l7 7m0 -7l-7 7" stroke="#000" stroke-width="1.6"/>',
+)
 
 # One hue whose lightness falls steadily, so that it reads in grey and with any colour vision.
 _RAMP = [(255, 255, 255), (198, 219, 239), (107, 174, 214), (33, 113, 181), (8, 48, 107)]
@@ -32,31 +40,53 @@ _PALETTE = bytes(
 
 
 def line_chart(
-    curve: Sequence[tuple[int, float]], y_title: str, *, stage_ends: Sequence[int], top: float | None = None
+    curve: Sequence[tuple[float, float]],
+    y_title: str,
+    *,
+    stage_ends: Sequence[float] = (),
+    top: float | None = None,
+    x_title: str = "Round",
+    beside: Sequence[tuple[float, float]] = (),
 ) -> Markup:
-    """A value against the round. Without a `top`, values that span magnitudes get a logarithmic axis."""
-    left, right, upper, lower = 58, HALF_WIDTH - 16, 10, 210
-    values = [value for _, value in curve]
-    if top is None and min(values) > 0 and max(values) > 200 * min(values):
-        values = [math.log10(value) for value in values]
-        y_ticks = _ticks(min(values), max(values), whole=True)
+    """A value against the round, or against `x_title`, with a dashed curve `beside` it.
+
+    Without a `top`, a lone curve whose values span magnitudes gets a logarithmic axis.
+    """
+    left, right, upper, lower = _FRAME
+    values = [value for _, value in (*curve, *beside)]
+    if top is None and not beside and min(values) > 0 and max(values) > 200 * min(values):
+        curve = [(x, math.log10(value)) for x, value in curve]
+        y_ticks = _ticks(math.log10(min(values)), math.log10(max(values)), whole=True)
         y_labels = [f"1e{tick:g}" for tick in y_ticks]
     else:
         y_ticks = _ticks(min(0, *values), top or max(0, *values))
         y_labels = [f"{tick:.4g}" for tick in y_ticks]
-    last = curve[-1][0]
+    last, whole = curve[-1][0] or 1, isinstance(curve[-1][0], int)
     to_x, to_y = _scale(0, last, left, right), _scale(y_ticks[0], y_ticks[-1], lower, upper)
 
     parts = _y_axis([to_y(tick) for tick in y_ticks], y_labels, y_title, left, right)
-    parts += [_text(to_x(tick), lower + 17, f"{tick:,.0f}") for tick in _ticks(0, last, whole=True) if tick <= last]
-    parts.append(_text((left + right) / 2, lower + 35, "Round"))
+    parts += _x_axis([tick for tick in _ticks(0, last, whole=whole) if tick <= last], to_x, x_title)
     parts += [_line(to_x(end), upper, to_x(end), lower, _AXIS, dashed=True) for end in stage_ends]
-    places = [(to_x(number), to_y(value)) for (number, _), value in zip(curve, values, strict=True)]
-    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in _outline(places))
-    parts.append(f'<polyline points="{path}" fill="none" stroke="{_BLUE}" stroke-width="1.8" stroke-linejoin="round"/>')
-    if len(places) <= 40:
-        parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5" fill="{_BLUE}"/>' for x, y in places]
-    return _svg(HALF_WIDTH, lower + 42, f"{y_title} by round", parts)
+    parts += _curve([(to_x(x), to_y(value)) for x, value in beside], _VERMILION, dashed=True)
+    parts += _curve([(to_x(x), to_y(value)) for x, value in curve], _BLUE)
+    return _svg(HALF_WIDTH, lower + 42, f"{y_title} by {x_title.lower()}", parts)
+
+
+def parity_chart(groups: Mapping[str, Sequence[tuple[float, float]]], x_title: str, y_title: str) -> Markup:
+    """Points around the line y = x. Up to three named groups differ in shape and colour."""
+    left, right, upper, lower = _FRAME
+    values = [value for points in groups.values() for point in points for value in point]
+    ticks = _ticks(min(0, *values), max(values))
+    to_x, to_y = _scale(ticks[0], ticks[-1], left, right), _scale(ticks[0], ticks[-1], lower, upper)
+    parts = _y_axis([to_y(tick) for tick in ticks], [f"{tick:.4g}" for tick in ticks], y_title, left, right)
+    parts += [*_x_axis(ticks, to_x, x_title), _line(left, lower, right, upper, _AXIS, dashed=True)]
+    with_legend, legend_x = any(list(groups.values())[1:]), float(left)
+    for (name, points), mark in zip(groups.items(), _MARKS, strict=False):
+        parts += [mark.format(x=to_x(x), y=to_y(y)) for x, y in points]
+        if with_legend and points:
+            parts += [mark.format(x=legend_x + 4, y=lower + 50), _text(legend_x + 14, lower + 54, name, "start")]
+            legend_x += _text_width(name) + 26
+    return _svg(HALF_WIDTH, lower + (61 if with_legend else 42), f"{y_title} against {x_title.lower()}", parts)
 
 
 def ranked_bars(scores: Sequence[tuple[str, float]], x_title: str, y_title: str, *, worst: int = 0) -> Markup:
@@ -143,6 +173,15 @@ def evenly_spaced(count: int, limit: int) -> list[int]:
     return [round(place * (count - 1) / (limit - 1)) for place in range(limit)]
 
 
+def _curve(places: list[tuple[float, float]], colour: str, *, dashed: bool = False) -> list[str]:
+    if not places:
+        return []
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in _outline(places))
+    stroke = f'stroke="{colour}" stroke-width="1.8" stroke-linejoin="round"' + ' stroke-dasharray="4 3"' * dashed
+    dots = [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5" fill="{colour}"/>' for x, y in places if len(places) <= 40]
+    return [f'<polyline points="{path}" fill="none" {stroke}/>', *dots]
+
+
 def _outline(places: list[tuple[float, float]], spans: int = 400) -> list[tuple[float, float]]:
     """Thin a long curve to each span's lowest and highest point, so that no spike is lost."""
     if len(places) <= 2 * spans:
@@ -181,6 +220,12 @@ def _y_axis(heights: list[float], labels: list[str], title: str, left: float, ri
     parts = [_line(left, y, right, y, _GRID if index else _AXIS) for index, y in enumerate(heights)]
     parts += [_text(left - 6, y + 4, label, "end") for y, label in zip(heights, labels, strict=True)]
     return [*parts, _text(12, (heights[0] + heights[-1]) / 2, title, turned=True)]
+
+
+def _x_axis(ticks: Sequence[float], to_x: Callable[[float], float], title: str) -> list[str]:
+    left, right, _, lower = _FRAME
+    labels = [_text(to_x(tick), lower + 17, f"{tick:,.10g}") for tick in ticks]
+    return [*labels, _text((left + right) / 2, lower + 35, title)]
 
 
 def _column_labels(names: Sequence[str], left: float, step: float, y: float) -> tuple[list[str], float]:
