@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import click
 import typer
 
 from fedley.cli import budget, catalogue, generator, predict, runs, studies
@@ -21,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 # Newer versions of Click suggest the nearest command themselves.
-app.suggest_commands = not hasattr(click.exceptions, "NoSuchCommand")
+app.suggest_commands = not hasattr(sys.modules.get("click.exceptions"), "NoSuchCommand")
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": studies.demo,
