@@ -1,11 +1,12 @@
 """Progress on standard error: a bar with the time left on a terminal, and plain lines elsewhere."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
 from fedley.core.text import format_seconds, printable
@@ -13,6 +14,11 @@ from fedley.core.text import format_seconds, printable
 #: Without a terminal, every step gets a line up to this many; more steps get a line every few seconds.
 MOST_LINES = 100
 SECONDS_BETWEEN_LINES = 5
+
+
+class Advance(Protocol):
+    def __call__(self, words: str, work: float = 1) -> None:
+        """Call after each step, with a few words on it."""
 
 
 class Display:
@@ -30,33 +36,44 @@ class Display:
         self._console.print(Text(printable(text), "yellow"))
 
     @contextmanager
-    def progress(self, unit: str, done: int, total: int) -> Iterator[Callable[[str], None]]:
-        """Yields the function to call after each step, with a few words on it."""
+    def progress(self, unit: str, done: int, total: int, work: float | None = None) -> Iterator[Advance]:
+        """Where steps differ in length, `work` is that of all those left, and each reports its own."""
+        pace = _Pace(done, total, work or total - done)
         if self._quiet or not self._console.is_interactive:
-            yield self._lines(unit, done, total)
+            yield self._lines(unit, pace)
             return
-        columns = (
-            TextColumn(unit),
-            MofNCompleteColumn(),
-            BarColumn(),
-            TimeRemainingColumn(compact=True),
-            TextColumn("left  {task.description}", markup=False),
-        )
-        options = {"refresh_per_second": 4, "speed_estimate_period": 600}
-        with Progress(*columns, console=self._console, transient=True, redirect_stdout=False, **options) as bar:  # type: ignore[arg-type]
+        columns = (TextColumn(unit), MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}", markup=False))
+        options = {"console": self._console, "transient": True, "redirect_stdout": False, "refresh_per_second": 4}
+        with Progress(*columns, **options) as bar:  # type: ignore[arg-type]
             task = bar.add_task("", total=total, completed=done)
-            yield lambda words: bar.update(task, advance=1, description=printable(words))
 
-    def _lines(self, unit: str, done_before: int, total: int) -> Callable[[str], None]:
-        began = shown = time.monotonic()
-        done = done_before
+            def advance(words: str, work: float = 1) -> None:
+                bar.update(task, advance=1, description=printable(words) + pace.step(work))
 
-        def advance(words: str) -> None:
-            nonlocal done, shown
-            done, now = done + 1, time.monotonic()
-            if total <= MOST_LINES or done == total or now - shown >= SECONDS_BETWEEN_LINES:
-                left = (now - began) / (done - done_before) * (total - done)
-                self.say(f"{unit} {done}/{total}  {words}" + (f"  ({format_seconds(left)} left)" if left else ""))
+            yield advance
+
+    def _lines(self, unit: str, pace: "_Pace") -> Advance:
+        shown = time.monotonic()
+
+        def advance(words: str, work: float = 1) -> None:
+            nonlocal shown
+            left, now = pace.step(work), time.monotonic()
+            if pace.total <= MOST_LINES or pace.done == pace.total or now - shown >= SECONDS_BETWEEN_LINES:
+                self.say(f"{unit} {pace.done}/{pace.total}  {words}{left}")
                 shown = now
 
         return advance
+
+
+class _Pace:
+    def __init__(self, done: int, total: int, work: float) -> None:
+        self.done, self.total = done, total
+        self._work, self._work_done, self._began = work, 0.0, time.monotonic()
+
+    def step(self, work: float) -> str:
+        """Count a step, and say how long the rest will take."""
+        self.done, self._work_done = self.done + 1, self._work_done + work
+        if self.done == self.total:
+            return ""
+        left = (time.monotonic() - self._began) / self._work_done * (self._work - self._work_done)
+        return f"  ({format_seconds(left)} left)"

@@ -136,7 +136,7 @@ class _Training:
             self._display.say(f"Keeping {counted(kept, f'finished {unit}')}; {len(missing):,} to train.")
         if not missing:
             return
-        with self._display.progress(unit, 0, len(missing)) as advance:
+        with self._display.progress(unit, 0, len(missing), sum(job.cost.seconds for job in missing)) as advance:
             for job, ending in self._runner.run(missing):
                 if ending.error is None:
                     self._ended.add(job)
@@ -148,4 +148,4 @@ class _Training:
                 if ending.warnings:
                     more = f" ({len(ending.warnings) - 1:,} more warnings)" if len(ending.warnings) > 1 else ""
                     self._display.warn(f"{job.title}: {ending.warnings[0]}{more}")
-                advance(f"{job.title}: {outcome}")
+                advance(f"{job.title}: {outcome}", job.cost.seconds)
