@@ -49,6 +49,7 @@ def test_worked_examples(budget, counts, level, generate, full_balance):
         CLEAN.replace("2900", "2900.0").replace(",0\n", ",\n"),
         CLEAN.replace("client", "Ward"),
         CLEAN.replace("client", ""),
+        "cat,dog,client,fox,owl,Remarks\n2900,90,A,10,0,checked\n400,0,B,0,0,\n40,30,C,20,10,\n",
         "Counts by site\n\n" + CLEAN + "Total,3340,120,30,10\n",
         "client,cat,dog,fox,owl,Total\nA,2900,90,10,-,3000\nB,400,0,0,0,400\nC,40,30,20,10,100\n",
         ",client,cat,dog,fox,owl\n0,A,2900,90,10,0\n1,B,400,0,0,0\n2,C,40,30,20,10\n",
@@ -56,6 +57,10 @@ def test_worked_examples(budget, counts, level, generate, full_balance):
 )
 def test_a_file_as_people_save_it_gives_the_clean_files_plan(budget, text):
     assert json.loads(budget(text).stdout) == json.loads(budget(CLEAN).stdout)
+
+
+def test_a_last_client_who_happens_to_sum_the_others_is_kept(budget):
+    assert json.loads(budget("yes,no\n5,0\n5,0\n").stdout)["clients"] == ["0", "1"]
 
 
 def test_numbered_sites_are_not_a_class(budget):

@@ -156,6 +156,24 @@ def test_a_model_from_elsewhere_is_a_possible_leak(foreign, generated):
     assert "may have seen" in run.summary["assumes"]["leak"]
 
 
+def test_from_the_hub_weights_are_fetched_only_for_a_model_that_fits(foreign, tmp_path, monkeypatch):
+    def snapshot_download(name, revision, allow_patterns, local_files_only):
+        if local_files_only:
+            raise FileNotFoundError(name)
+        for file in filter(lambda file: (tmp_path / "theirs" / file).exists(), allow_patterns):
+            (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(tmp_path / "theirs" / file, snapshot / file)
+        return snapshot
+
+    snapshot = tmp_path / "commit"
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    foreign(num_class_embeds=None)
+    with pytest.raises(Refused, match="someone/ddpm is unconditional"):
+        find_checkpoint("someone/ddpm")
+    assert not (snapshot / WEIGHTS).exists()
+    assert find_checkpoint(str(foreign())).digest == find_checkpoint("someone/ddpm").digest
+
+
 @pytest.mark.parametrize("kind", ["epsilon", "sample", "v_prediction"])
 def test_an_exact_denoiser_gives_the_guided_picture_on_the_checkpoints_own_schedule(foreign, kind):
     scheduler = diffusers.DDPMScheduler(200, beta_schedule="scaled_linear", prediction_type=kind)

@@ -1,3 +1,4 @@
+import shutil
 import time
 
 import numpy as np
@@ -7,6 +8,7 @@ from toys import results_in
 
 import fedley
 from fedley import Refused
+from fedley.core.places import cache_folder
 from fedley.generators.cached import CachedGenerator
 from fedley.testing import check_contract
 
@@ -94,6 +96,16 @@ def test_a_cache_that_cannot_be_written_is_refused(run, samples_folder):
         run()
 
 
+def test_two_workers_draw_what_one_does(train, two_workers, monkeypatch):
+    monkeypatch.undo()
+    settings = {"method": "fedeas", "generator": Static(batch=7), "model": "linear", "clients": 3, "alpha": 0.1}
+    shared = results_in(train(pool=two_workers, **settings).folder)
+    shutil.rmtree(cache_folder() / "samples")
+    assert results_in(train(**settings).folder) == shared
+    assert two_workers.size == 2
+
+
+@pytest.mark.slow
 def test_a_cached_generator_keeps_the_contract(monkeypatch):
     monkeypatch.undo()
     check_contract("fedeas", generator=Static(batch=32), local_steps=2, model="linear")

@@ -92,7 +92,8 @@ def _wishes(world: World, shared: tuple[Moment, str, str], calls: list[Call]) ->
     wishes = []
     for call in calls:
         visit = Visit(lane, call)
-        wishes += [(call.client, *wish) for wish in getattr(part, hook)(visit.seen_by(part)).items()]
+        wanted = getattr(part, hook)(visit.seen_by(part))
+        wishes += [(call.client, label, count) for label, count in wanted.items()]
         visit.close()
     return wishes
 

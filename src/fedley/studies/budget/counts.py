@@ -21,7 +21,7 @@ from fedley.streams.stream import STREAM_FORMAT
 MOST_COUNT = 10**9
 LARGEST_FILE = 100 * 10**6
 #: What a column of names may be called, so that one which holds numbers is not taken for a class.
-_CLIENTS = re.compile(r"(client|site|hospital|cent(er|re)|device|institution)s?(id|name|no|number)?|id|index|name|#|no")
+_CLIENTS = re.compile(r"(client|site|hospital|cent(er|re)|device|institution)s?(id|name|no|number)?|id|name")
 _TOTAL = re.compile(r"(grand|row)?(totals?|sum|summe|gesamt|all):?")
 #: Ways of writing that a client has none of a class. Other gaps, such as n/a, may mean that nobody counted.
 _NONE = {"", "-", "–", "—"}
@@ -50,11 +50,11 @@ def read_counts(path: Path, sheet: str | None = None) -> ClassCounts:
             raise Refused(f"{path} holds {len(members)} files. Give the one with the counts.")
         table = read_tables(members, ["client"], sheet)
 
-    notes, columns = list(table.notes), list(table.columns)
-    labels = _client_columns(table)
-    classes = columns[len(labels) :]
-    clients = _cells(table, labels[-1]) if labels else [str(at) for at in range(len(table))]
-    notes += [f"Left out the column {name!r}, as row numbers." for name in labels[:-1]]
+    names, others = _name_column(table)
+    others += [column for column in table.columns if column not in (names, *others) and _is_remarks(table, column)]
+    notes = [*table.notes, *(f"Left out the column {column!r}, which holds no counts." for column in others)]
+    classes = [column for column in table.columns if column not in (names, *others)]
+    clients = _cells(table, names) if names else [""] * len(table)
     counts = _counts_in(table, classes, notes) if classes else np.zeros((0, 0), np.int64)
 
     if len(classes) > 1 and _is_total(classes[-1], counts.T, f"The column {classes[-1]!r} of {table.name}"):
@@ -65,13 +65,13 @@ def read_counts(path: Path, sheet: str | None = None) -> ClassCounts:
             f"{table.name} has counts of {some_of(classes) or 'no class'} alone. Give it a header of class names, a "
             "row a client, and a column for each of two classes or more."
         )
-    if len(clients) > 1 and _is_total(clients[-1], counts, f"The last row, {table.place(len(table) - 1)},"):
+    if names and any(clients) and _is_total(clients[-1], counts, f"The last row, {table.place(len(table) - 1)},"):
         notes.append(f"Left out {table.place(len(table) - 1)}, which sums the others.")
         clients, counts = clients[:-1], counts[:-1]
     _check_names(table, classes, clients)
     if not counts.any():
         raise Refused(f"Every count in {table.name} is 0, so there is nothing to balance. Check the file.")
-    return ClassCounts(classes, clients, counts, notes)
+    return ClassCounts(classes, [name or str(at) for at, name in enumerate(clients)], counts, notes)
 
 
 def read_stream_counts(path: Path) -> ClassCounts:
@@ -89,17 +89,26 @@ def read_stream_counts(path: Path) -> ClassCounts:
     return ClassCounts(classes, clients, counts.astype(np.int64), [note] * (tasks > 1))
 
 
-def _client_columns(table: Table) -> list[str]:
-    """The column of names, after any row numbers that an export put before it."""
-    columns = list(table.columns)
-    named = [bool(_CLIENTS.fullmatch(name_key(name))) for name in columns[:2]]
-    if named[1:] == [True] and (columns[0] == unnamed(0) or name_key(columns[0]) in ("#", "no", "index", "unnamed:0")):
-        return columns[:2]
-    cells = _cells(table, columns[0])
-    # Words all the way down are names. A word among numbers is a slip, and is refused as one.
-    is_words = all(re.search(r"[^\W\d_]", cell) for cell in cells) and _strays(table, columns[0]) == len(cells)
-    has_no_name = columns[0] == unnamed(0) or name_key(columns[0]) == "unnamed:0"
-    return columns[:1] if (named[0] and name_key(columns[0]) != "no") or is_words or has_no_name else []
+def _name_column(table: Table) -> tuple[str | None, list[str]]:
+    """The column of clients' names, and any row numbers that an export put before it."""
+    first, *rest = table.columns
+    numbering = first == unnamed(0) or name_key(first) in ("#", "index", "unnamed:0")
+    for column in rest:
+        # Elsewhere a class may be called site or device.
+        called = name_key(column).startswith("client") or (numbering and column == rest[0]) or _is_words(table, column)
+        if _CLIENTS.fullmatch(name_key(column)) and called and not _is_words(table, first):
+            return column, [first] * (numbering or name_key(first) == "id")
+    return first if numbering or _CLIENTS.fullmatch(name_key(first)) or _is_words(table, first) else None, []
+
+
+def _is_words(table: Table, column: str) -> bool:
+    """Words all the way down are names. A word among numbers is a slip, and is refused as one."""
+    cells = _cells(table, column)
+    return all(re.search(r"[^\W\d_]", cell) for cell in cells) and _strays(table, column) == len(cells)
+
+
+def _is_remarks(table: Table, column: str) -> bool:
+    return not any(re.search(r"\d", cell) for cell in _cells(table, column)) and _strays(table, column) > 0
 
 
 def _strays(table: Table, column: str) -> int:
@@ -126,8 +135,8 @@ def _counts_in(table: Table, classes: list[str], notes: list[str]) -> Counts:
     for row, column in np.argwhere(wrong)[:1].tolist():
         raise Refused(
             f"Column {classes[column]!r} has {cells[row, column][:40]!r} in {table.place(row)}, which is not a count. "
-            f"Give a whole number from 0 to {MOST_COUNT:,}, and 0 for none; a column of names comes first, and is "
-            "called client."
+            f"Give a whole number from 0 to {MOST_COUNT:,}, and 0 for none. Call a column of names client, and "
+            "remove any other that is not a class."
         )
     (point, _), (comma, wrong_by_comma) = readings
     if not wrong_by_comma.any() and not readings[0][1].any():
