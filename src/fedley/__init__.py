@@ -39,9 +39,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "Batch", "CachedGenerator", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part", "Predictions",
-    "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel", "Update",
-    "__version__", "compare", "load", "run", "stream",
+    "Batch", "CachedGenerator", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part",
+    "Predictions", "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel",
+    "Update", "__version__", "compare", "load", "run", "stream",
 ]  # fmt: skip
 
 

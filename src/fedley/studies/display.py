@@ -48,7 +48,9 @@ class Display:
             task = bar.add_task("", total=total, completed=done)
 
             def advance(words: str, work: float = 1) -> None:
-                bar.update(task, advance=1, description=printable(words) + pace.step(work))
+                # Between its regular redraws, the first step is shown at once.
+                description = printable(words) + pace.step(work)
+                bar.update(task, advance=1, description=description, refresh=pace.done == done + 1)
 
             yield advance
 
