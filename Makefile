@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-full lint bench bench-methods bench-scale
+.PHONY: demo docs test test-full lint bench bench-methods bench-scale
 
 demo: .venv/installed
 	$(BIN)/fedley demo
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 
 test-full: .venv/installed-dev
 	$(BIN)/pytest -q -m slow
+
+docs: .venv/installed-dev
+	$(BIN)/python tools/reference.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.peers

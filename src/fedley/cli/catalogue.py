@@ -27,9 +27,9 @@ def list_(
     from rich.table import Table
     from rich.text import Text
 
-    if kind not in _KINDS:
-        raise unknown_name("list", kind, _KINDS)
-    entries = _KINDS[kind]()
+    if kind not in KINDS:
+        raise unknown_name("list", kind, KINDS)
+    entries = KINDS[kind]()
     if as_json:
         print(json.dumps(entries, indent=2, default=str))
         return
@@ -103,7 +103,7 @@ def _by_family(streams: Entries) -> Entries:
     return [one | {"name": one["family"]} for one in streams if one["seed"] == 0]
 
 
-_KINDS: dict[str, Callable[[], Entries]] = {
+KINDS: dict[str, Callable[[], Entries]] = {
     "methods": lambda: _parts("method"),
     "generators": lambda: _parts("generator"),
     "datasets": _datasets,

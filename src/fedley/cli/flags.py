@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from fedley.core.config import merge, read_assignments, read_config
 from fedley.core.settings import Settings
+from fedley.core.stream_settings import StreamSettings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -53,16 +54,25 @@ def with_flags(model: type[BaseModel]) -> Callable[[Command], Command]:
 
     def add(command: Command) -> Command:
         own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        parameters, heading = own, None
-        headings = _HEADINGS if issubclass(Settings, model) else {}
-        for name, field in model.model_fields.items():
-            heading = headings.get(name, heading)
-            parameters.append(_option(name, field, heading))
+        parameters = own + [
+            _option(name, field, heading)
+            for heading, fields in by_heading(model).items()
+            for name, field in fields.items()
+        ]
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
 
     return add
+
+
+def by_heading(model: type[BaseModel]) -> dict[str | None, dict[str, FieldInfo]]:
+    groups: dict[str | None, dict[str, FieldInfo]] = {}
+    heading = None
+    for name, field in model.model_fields.items():
+        heading = _HEADINGS.get(name, heading) if model is Settings or name in StreamSettings.model_fields else None
+        groups.setdefault(heading, {})[name] = field
+    return groups
 
 
 def given_values(config: Path | None, assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,129 @@
+"""Writes the manual's reference pages from the code. Run it with `make docs`."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from fedley.cli import app
+from fedley.cli.catalogue import KINDS
+from fedley.cli.flags import by_heading
+from fedley.core.settings import Settings
+
+DOCS = Path(__file__).parents[1] / "docs"
+NOTICE = "<!-- Written by `make docs` from the code. Edit that instead. -->"
+
+EXIT_STATUSES = [
+    ("0", "done"),
+    ("1", "failed while running, diverged, or some run of a study failed"),
+    ("2", "refused before any work, with the cause and a remedy on standard error"),
+    ("130", "interrupted; the same command resumes"),
+]
+VARIABLES = [
+    ("`FEDLEY_DATA`", "a folder in which [named data sets](data.md#named-data-sets) are looked for first"),
+    ("`FEDLEY_CACHE`", "where the [cache](data.md#the-cache) is kept"),
+    ("`FEDLEY_NATIVE`", "`0` turns the [compiled path](performance.md#the-three-paths) off"),
+    ("`CC`", "the C compiler for that path; `cc` if unset"),
+]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def code(value: object) -> str:
+    if value is None:
+        return ""
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`" if value != "" else ""
+
+
+def leaves(command: Any, words: str = "fedley") -> Iterator[tuple[str, Any]]:
+    if not hasattr(command, "commands"):
+        yield words, command
+    for name, below in getattr(command, "commands", {}).items():
+        yield from leaves(below, f"{words} {name}")
+
+
+def command_section(words: str, command: Any) -> Iterator[str]:
+    arguments = [each.metavar or each.name.upper() for each in command.params if each.param_type_name == "argument"]
+    options = [each for each in command.params if each.param_type_name == "option"]
+    shared = [each for each in options if each.rich_help_panel and each.name in Settings.model_fields]
+    yield f"## `{' '.join([words, *arguments])}`"
+    yield inspect.cleandoc(command.help)
+    if len(shared) == len(Settings.model_fields):
+        yield "Every [setting](settings.md) is also a flag."
+    elif shared:
+        yield "The [settings](settings.md) of the data and of who holds what are also flags."
+    if rows := [(code(_usage(each)), _meaning(each)) for each in options if each not in shared]:
+        yield table(["flag", "meaning"], rows)
+
+
+def _meaning(option: Any) -> str:
+    default = "" if option.default is None or option.is_flag else f" [default: {option.default}]"
+    return " ".join((option.help or "").split()) + default
+
+
+def _usage(option: Any) -> str:
+    return " ".join([", ".join(option.opts), *([] if option.is_flag else [option.metavar or "TEXT"])])
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    for words, command in leaves(typer.main.get_command(app)):
+        yield from command_section(words, command)
+    yield "## Exit status"
+    yield table(["status", "means"], EXIT_STATUSES)
+    yield "## Environment"
+    yield table(["variable", "is"], VARIABLES)
+
+
+def settings() -> Iterator[str]:
+    yield "# Settings"
+    yield (
+        "Each is a key in a config file (`batch_size = 64`), a flag (`--batch-size 64`) and an argument in Python "
+        "(`batch_size=64`).\nFlags win over the file. [Parts](parts.md) have settings of their own."
+    )
+    for heading, fields in by_heading(Settings).items():
+        yield f"## {heading}"
+        rows = [(code(name), code(field.default), field.description or "") for name, field in fields.items()]
+        yield table(["setting", "default", "meaning"], rows)
+
+
+def parts() -> Iterator[str]:
+    yield "# Parts and models"
+    yield (
+        "A method is parts joined by `+`, of which no two may hold the same [role](extending.md#hooks). A part's "
+        "setting is given as\n`--set fedprox.mu=0.1`, in a config file's table `[fedprox]`, or in Python as "
+        '`fedprox={"mu": 0.1}`. Formulas and departures\nare in [methods](methods.md), '
+        "[continual methods](continual-methods.md), [FedLBW](fedlbw.md), [FedEAS](fedeas.md) and "
+        "[generators](generators.md)."
+    )
+    for kind in ("methods", "generators"):
+        entries = KINDS[kind]()
+        yield f"## {kind.title()}"
+        yield table(
+            ["name", "does", "roles"],
+            [(code(each["name"]), each["description"], ", ".join(each["roles"])) for each in entries],
+        )
+        yield f"### Settings of the {kind}"
+        yield table(["setting", "default", "meaning"], _part_settings(entries))
+    yield "## Models"
+    yield table(["name", "is"], [(code(each["name"]), each["description"]) for each in KINDS["models"]()])
+
+
+def _part_settings(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str, str]]:
+    for entry in entries:
+        for key, setting in entry["settings"].items():
+            yield code(f"{entry['name']}.{key}"), code(setting["default"]), setting["description"]
+
+
+def pages() -> dict[Path, str]:
+    return {DOCS / f"{page.__name__}.md": "\n\n".join([NOTICE, *page()]) + "\n" for page in (commands, settings, parts)}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
