@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import cross_entropy
 from toys import blobs, spy, vector_of
 
 from fedley import Origin
@@ -38,6 +39,39 @@ def test_only_a_clients_old_classes_take_the_old_temperature(train):
 
     train(counts=[[4] * 6], tasks=3, model="linear", method=Watched())
     assert seen["temperatures"] == pytest.approx([0.9 if label in seen["old"] else 1.1 for label in range(6)])
+
+
+def test_the_objective_of_a_run_is_tempered_and_balanced(train):
+    pairs = []
+
+    class Watched(FedCBDR):
+        def objective(self, client, batch, outputs):
+            found, logits, labels = super().objective(client, batch, outputs), outputs.logits.detach(), batch.labels
+            expected = cross_entropy(logits, labels)
+            if client.stage:
+                is_old = torch.tensor(np.isin(range(4), client.old_classes))
+                losses = cross_entropy(logits / torch.where(is_old, 0.9, 1.1), labels, reduction="none")
+                expected = 1.1 * losses[is_old[labels]].mean() + 0.9 * losses[~is_old[labels]].mean()
+            pairs.append((found.item(), expected.item()))
+            return found
+
+    train(counts=[[4] * 4], tasks=2, memory=3, model="linear", method=Watched())
+    found, expected = zip(*pairs, strict=True)
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_only_clients_on_one_task_are_pooled(train):
+    sums = {}
+
+    class Watched(FedCBDR):
+        def _scores(self, client):
+            message = super()._scores(client)
+            sums.setdefault((client.stage, client.task), []).append(message["scores"].sum())
+            return message
+
+    train(counts=[[4] * 4] * 5, tasks=2, rho=1, model="linear", method=Watched())
+    # A pool's leverages add up to the rank of its features.
+    assert [sum(group) for group in sums.values()] == pytest.approx([4] * 4)
 
 
 def test_leverage_is_measured_across_clients(train):

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 from toys import spy
 
 from fedley.methods.glfc import GLFC, glfc_loss, glfc_weights
@@ -44,6 +45,37 @@ def test_the_two_losses():
     assert glfc_loss(logits, labels, triple, taught).item() == pytest.approx((3 * hard + soft) / 2)
     assert lga_loss(logits, labels, triple, taught).item() == pytest.approx(3 * (hard + soft))
     torch.testing.assert_close(lga_loss(logits, labels, None, taught), 2 * glfc_loss(logits, labels, None, taught))
+
+
+@pytest.mark.parametrize(("base", "stages"), [(GLFC, 3), (LGA, 3), (LGA, 5)])
+def test_the_objective_of_a_run_follows_the_formula(train, base, stages):
+    pairs = []
+
+    class Watched(base):
+        def objective(self, client, batch, outputs):
+            found = super().objective(client, batch, outputs)
+            if client.stage:
+                pairs.append((found.item(), by_hand(client, batch, outputs.logits.detach())))
+            return found
+
+    def by_hand(client, batch, logits):
+        hard, soft = torch.eye(6)[batch.labels], torch.eye(6)[batch.labels]
+        old = np.setdiff1d(client.old_classes, client.classes)
+        soft[:, old] = client.received(batch.inputs).logits[:, old].sigmoid()
+        labelled, taught = (binary_cross_entropy_with_logits(logits, q, reduction="none").sum(1) for q in (hard, soft))
+        groups, shortfalls = client.task_of_class[batch.labels.numpy()], 1 - logits.sigmoid()[hard == 1]
+        if base is GLFC:
+            groups = groups == client.task
+        else:
+            others = min(client.stage, 2)
+            shortfalls **= others / (others + 1)
+        weights = shortfalls / torch.stack([shortfalls[groups == group].mean() for group in groups])
+        terms = (weights * labelled + taught) / 2 if base is GLFC else weights.clamp(0.5, 5) * (labelled + taught)
+        return terms.mean().item()
+
+    train(counts=[[4] * 6], tasks=3, stages=stages, epochs=2, lr=0.5, model="linear", method=Watched(proxy=False))
+    found, expected = zip(*pairs, strict=True)
+    assert found == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
     h_i = (1 − σ(z_i,y_i))^(e/(e+1))        w_i = clamp(h_i / (the batch's mean h in i's task), ½, 5)
     L = mean_i w_i·Σ_c [ BCE(z_ic, onehot_ic) + BCE(z_ic, q_ic) ]
 
-e counts the earlier tasks in which the client had data, and w = 1 while there is none. q is GLFC's, and with no
+e counts the other tasks in which the client has had data, and w = 1 while there is none. q is GLFC's, and with no
 teacher its term is left out. The proxy server scores the classifier on noisy copies of the prototypes' features,
 and passes over a stage's first rounds.
 
@@ -54,17 +54,22 @@ class LGA(ProxyTaught):
     # On a client.
 
     def objective(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
-        (targets, task_of_class), weights = once_a_fit(client, self._targets_and_tasks), None
-        if earlier := client.state.get("tasks", 0):
+        (targets, task_of_class, earlier), weights = once_a_fit(client, self._targets_and_tasks), None
+        if earlier:
             weights = lga_weights(outputs.logits, batch.labels, task_of_class[batch.labels], earlier)
         return lga_loss(outputs.logits, batch.labels, weights, None if targets is None else targets[batch.positions])
 
     def end_task(self, client: Client) -> None:
         super().end_task(client)
-        client.state["tasks"] = client.state.get("tasks", 0) + 1
+        client.state["tasks"] = self._other_tasks(client) + 1
 
-    def _targets_and_tasks(self, client: Client) -> tuple[Tensor | None, Tensor]:
-        return taught_targets(client), torch.tensor(client.task_of_class, device=client.device)
+    def _targets_and_tasks(self, client: Client) -> tuple[Tensor | None, Tensor, int]:
+        task_of_class = torch.tensor(client.task_of_class, device=client.device)
+        return taught_targets(client), task_of_class, self._other_tasks(client)
+
+    def _other_tasks(self, client: Client) -> int:
+        recurs = client.classes[0] in client.old_classes
+        return int(client.state.get("tasks", 0)) - recurs
 
     # On the proxy server.
 
