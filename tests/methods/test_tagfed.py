@@ -85,6 +85,13 @@ def test_a_task_that_recurs_retrains_a_copy(train, monkeypatch):
     assert submodels.assemble(after, 0)[after["tags"] == 0].equal(after["0.copy"])
 
 
+def test_stages_in_which_tasks_recur_are_left_no_weights(train):
+    states = []
+    train(counts=[[8] * 4], tasks=2, stages=5, method=watched(states))
+    tags = states[-1]["tags"]
+    assert (tags == 0).sum() == (tags == 1).sum() == (tags != submodels.PRIVATE).sum() / 2
+
+
 def test_a_tasks_uploads_train_its_own_server_model_alone(train):
     models = []
 

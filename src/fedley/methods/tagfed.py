@@ -1,7 +1,7 @@
 """TagFed (Wang, Liu and Li, CVPR 2024): traceable federated continual learning.
 
 No weights are averaged, and there is no global model. Each client cuts a sub-model for each task from a network of
-its own (shared/submodels.py). A new task trains the free weights, then prunes them by magnitude to 1/(stages left)
+its own (shared/submodels.py). A new task trains the free weights, then prunes them by magnitude to 1/(tasks left)
 of each layer's. It reuses earlier tasks' frozen weights through a learnt binary mask. A task that recurs retrains a
 copy of its own weights.
 
@@ -104,7 +104,7 @@ class TagFed(Part):
     def _prune(self, client: Client, progress: float) -> None:
         state = client.state
         if "growing" in state and progress > state.get("pruned", 0):
-            share = 1 - progress * (1 - 1 / (client.stages - client.stage))
+            share = 1 - progress * (1 - 1 / _tasks_left(client))
             submodels.prune(state, client.task, self._layers(client.model), share)
             state["pruned"] = progress
 
@@ -212,6 +212,14 @@ class TagFed(Part):
         scores = torch.full_like(logits, MASKED)
         scores[:, classes] = logits[:, classes]
         return scores
+
+
+def _tasks_left(client: Client) -> int:
+    """The tasks that may yet need free weights, the current one included. One that recurs needs none."""
+    # Classes do not tell how many tasks there are where those are domains.
+    tasks = int(client.task_of_class.max()) + 1 if client.task_of_class.any() else client.stages
+    others = len(list(submodels.tasks_in(client.state))) - 1
+    return min(tasks - others, client.stages - client.stage)
 
 
 def _side_by_side(outputs: Outputs, classes: Indices) -> Tensor:
