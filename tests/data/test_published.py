@@ -49,7 +49,7 @@ def test_a_real_subset_never_passes_for_the_full_set(load, monkeypatch):
 
 
 def test_mistyped_names_and_paths_get_the_nearest(load, write):
-    assert list(NAMED_DATASETS) == ["digits", "fashion-mnist", "cifar10", "cifar100", "svhn", "tinyimagenet"]
+    assert list(NAMED_DATASETS)[:6] == ["digits", "fashion-mnist", "cifar10", "cifar100", "svhn", "tinyimagenet"]
     with pytest.raises(Refused, match="Did you mean 'fashion-mnist'"):
         load("FashionMNIST")
     with pytest.raises(Refused, match=r"Did you mean .*visits\.csv"):

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from fedley import Refused
-from fedley.models import MODELS, find_model
+from fedley.models import GINS, MODELS, find_model
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_models_have_their_usual_size(name, shape, parameters):
         assert sum(tensor.numel() for tensor in find_model(name)(shape, 10).parameters()) == parameters
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "resnet34"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("resnet34", *GINS)])
 def test_models_take_oblong_images(name):
     assert find_model(name)((2, 16, 23), 7)(torch.randn(2, 2, 16, 23)).shape == (2, 7)
 

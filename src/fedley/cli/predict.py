@@ -45,11 +45,14 @@ def predict(
     found = trained.predict(data, client)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    by_class = [f"p({name})" for name in trained.classes] if probabilities else []
-    writer.writerow(["sample", "prediction", "confidence", *map(spreadsheet_text, by_class)])
-    for name, label, row in zip(found.names, found.labels, found.probabilities, strict=True):
-        numbers = [row.max(), *row] if probabilities else [row.max()]
-        writer.writerow([spreadsheet_text(name), spreadsheet_text(label), *(f"{each:.6f}" for each in numbers)])
+    words = {"sample": found.names, **({"smiles": found.smiles} if found.smiles else {}), "prediction": found.labels}
+    # Assays are not alternatives, so there is no one confidence, and their probabilities are the result.
+    confidence = [] if trained.has_assays else ["confidence"]
+    by_class = [f"p({name})" for name in trained.classes] if probabilities or trained.has_assays else []
+    writer.writerow([*words, *confidence, *map(spreadsheet_text, by_class)])
+    for cells, row in zip(zip(*words.values(), strict=True), found.probabilities, strict=True):
+        numbers = [*([row.max()] if confidence else []), *(row if by_class else [])]
+        writer.writerow([*map(spreadsheet_text, cells), *(f"{each:.6f}" for each in numbers)])
 
     if out is None:
         sys.stdout.write(text.getvalue())
@@ -60,6 +63,6 @@ def predict(
     for note in found.notes:
         display.say(note)
     if out is not None:
-        commonest = (f"{label} ({count:,})" for label, count in Counter(found.labels).most_common())
+        commonest = (f"{label or 'no positive'} ({count:,})" for label, count in Counter(found.labels).most_common())
         display.say(f"Predicted {counted(len(found.labels), 'sample')}: {some_of(commonest)}.")
         point_to("Predictions", out)

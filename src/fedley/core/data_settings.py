@@ -12,7 +12,7 @@ class DataSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     data: str = Field("digits", description="A data set's name, a path, or hf:OWNER/NAME.")
-    label: str | None = Field(None, description="The column to predict.")
+    label: str | None = Field(None, description="The column to predict; for molecules, assays separated by commas.")
     client_column: str | None = Field(
         None, description="The column that names each row's site. It replaces the simulated split."
     )
@@ -47,7 +47,7 @@ class DataSettings(BaseModel):
         description=f"The side at which the backbone sees pictures; {USUAL_BACKBONE_PIXELS} if unset.",
     )
 
-    @field_validator("ignore_columns", "categorical_columns", mode="before")
+    @field_validator("label", "ignore_columns", "categorical_columns", mode="before")
     @classmethod
     def _join_columns(cls, value: Any) -> Any:
         return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value

@@ -23,12 +23,17 @@ class Settings(StreamSettings):
     epochs: int = Field(1, ge=1, description="Passes over a client's data each round.")
     local_steps: int | None = Field(None, ge=1, description="Steps a client takes each round, in place of epochs.")
     batch_size: int = Field(32, ge=1, description="Samples in a local step.")
-    lr: float = Field(0.05, gt=0, le=1e38, description="The local learning rate.")
+    full_batches: bool = Field(
+        False, description="With local_steps, fill each batch from the next pass, so that all clients do equal work."
+    )
+    lr: float = Field(0.05, gt=0, le=1e38, description="The local learning rate. Models for molecules have their own.")
     lr_schedule: Literal["constant", "cosine"] = Field(
         "constant", description="constant, or cosine: the rate falls toward 0 over each stage's rounds."
     )
     lr_decay: float = Field(1.0, gt=0, le=1, description="Multiplies the rate after each round of a stage.")
-    optimizer: Literal["sgd", "adam"] = Field("sgd", description="sgd or adam. It starts afresh in each round.")
+    optimizer: Literal["sgd", "adam"] = Field(
+        "sgd", description="sgd, or adam as on molecules. It starts afresh in each round."
+    )
     momentum: float = Field(0.0, ge=0, lt=1, description="The momentum of local SGD.")
     weight_decay: float = Field(0.0, ge=0, description="Adds this times the parameters to each gradient.")
     clip_norm: float | None = Field(None, gt=0, description="Scales each step's gradient down to this norm.")
@@ -85,6 +90,8 @@ class Settings(StreamSettings):
     def _check_together(self) -> Self:
         if self.momentum and self.optimizer != "sgd":
             raise ValueError(f"momentum is for sgd, and {self.optimizer} has its own. Leave one of the two out.")
+        if self.full_batches and not self.local_steps:
+            raise ValueError("full_batches needs local_steps, since an epoch ends where the data does. Add that.")
         if self.deadline and not (self.link_speed or self.compute_speed):
             raise ValueError("A deadline needs a clock. Give link_speed or compute_speed too.")
         if self.outage > self.outage_length / (self.outage_length + 1):

@@ -30,7 +30,7 @@ class StreamSettings(DataSettings):
         None, ge=1, description="Give each client this many of each task's classes, in place of alpha."
     )
     tasks: int = Field(
-        1, ge=1, description="The number of tasks that the classes are cut into; with domains, one each if unset."
+        1, ge=1, description="The tasks that classes or scaffolds are cut into; with domains, one each if unset."
     )
     stages: int | None = Field(
         None, ge=1, le=MOST_STAGES, description="The number of stages; with more than tasks, the tasks recur."

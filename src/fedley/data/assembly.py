@@ -66,14 +66,18 @@ def reader_notes(dataset: Dataset) -> tuple[str, ...]:
 
 
 def content_digest(
-    train: Split, test: Split, classes: Sequence[str], sites: Sequence[str] | None, domains: Sequence[str] | None
+    train: Split,
+    test: Split,
+    classes: Sequence[str],
+    sites: Sequence[str] | None,
+    domains: Sequence[str] | None,
+    assays: Sequence[str] | None = None,
 ) -> str:
-    digest = hashlib.sha256(compact_json([classes, sites, domains] if domains else [classes, sites]).encode())
+    digest = hashlib.sha256(compact_json([classes, sites, *filter(None, [domains, assays])]).encode())
     for split in (train, test):
-        for array in (split.inputs, split.labels, split.sites, split.domains):
-            if array is not None:
-                digest.update(compact_json([array.dtype.name, array.shape]).encode())
-                digest.update(array.data)
+        for array in split.arrays().values():
+            digest.update(compact_json([array.dtype.name, array.shape]).encode())
+            digest.update(array.data)
     return digest.hexdigest()
 
 

@@ -26,6 +26,7 @@ from fedley.data.dataset import Dataset, Split
 CACHE_FORMAT = 4
 _MANIFEST = "dataset.json"
 _PATIENCE_SECONDS = 10
+_HELD_IN_MEMORY = ("labels", "sites", "domains", "scaffolds")
 
 log = logging.getLogger(__name__)
 
@@ -87,10 +88,9 @@ def _write(entry: Path, dataset: Dataset) -> None:
     try:
         scratch.mkdir()
         for part, split in (("train", dataset.train), ("test", dataset.test)):
-            for field, array in vars(split).items():
-                if array is not None:
-                    np.save(scratch / f"{part}-{field}.npy", array, allow_pickle=False)
-                    flush_to_disk(scratch / f"{part}-{field}.npy")
+            for field, array in split.arrays().items():
+                np.save(scratch / f"{part}-{field}.npy", array, allow_pickle=False)
+                flush_to_disk(scratch / f"{part}-{field}.npy")
         facts: dict[str, Any] = {
             field: value.tolist() if isinstance(value, np.ndarray) else value
             for field, value in vars(dataset).items()
@@ -108,12 +108,12 @@ def _read(entry: Path) -> Dataset | None:
     with suppress(Exception):
         manifest = json.loads((entry / _MANIFEST).read_bytes())
         facts = manifest["facts"]
-        sites, domains = (tuple(facts[key]) if facts[key] else None for key in ("sites", "domains"))
-        train, test = (_read_split(entry, part, bool(sites), bool(domains)) for part in ("train", "test"))
+        sites, domains, assays = (tuple(facts.get(key) or ()) or None for key in ("sites", "domains", "assays"))
+        train, test = (_read_split(entry, part) for part in ("train", "test"))
         # Hashing every byte is too slow for each start, so it is done only if something touched the files.
         if _key(facts) == manifest["check"] and (
             _entry_state(entry) == manifest["files"]
-            or content_digest(train, test, facts["classes"], sites, domains) == facts["digest"]
+            or content_digest(train, test, facts["classes"], sites, domains, assays) == facts["digest"]
         ):
             return Dataset(
                 name=facts["name"],
@@ -129,14 +129,14 @@ def _read(entry: Path) -> Dataset | None:
                 notes=tuple(facts["notes"]),
                 pretrained=facts["pretrained"],
                 held_out=facts["held_out"],
+                assays=assays,
+                scaffold_tree=facts.get("scaffold_tree"),
             )
     return None
 
 
-def _read_split(entry: Path, part: str, has_sites: bool, has_domains: bool) -> Split:
-    return Split(
-        np.load(entry / f"{part}-inputs.npy", mmap_mode="r"),
-        np.load(entry / f"{part}-labels.npy"),
-        np.load(entry / f"{part}-sites.npy") if has_sites else None,
-        np.load(entry / f"{part}-domains.npy") if has_domains else None,
+def _read_split(entry: Path, part: str) -> Split:
+    files = {file.stem.removeprefix(f"{part}-"): file for file in entry.glob(f"{part}-*.npy")}
+    return Split.from_arrays(
+        {field: np.load(file, mmap_mode=None if field in _HELD_IN_MEMORY else "r") for field, file in files.items()}
     )

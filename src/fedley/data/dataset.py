@@ -1,10 +1,22 @@
 """What every reader returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fedley.data.graphs import Graphs
+
+#: The target of an assay that was not run on a sample.
+UNMEASURED = -1
+
+
+class ScaffoldTree(TypedDict):
+    #: Where the order of scaffolds is cut: once for two domains, also at the second place for three, and so on.
+    cuts: list[int]
+    #: The SMILES of the commonest scaffold between each two cuts, by its place in that order.
+    names: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -16,16 +28,38 @@ class Split:
     """
 
     inputs: NDArray[Any]
+    #: Each sample's class. Where there are `targets`, it only decides how samples are dealt out.
     labels: NDArray[np.int64]
     sites: NDArray[np.int64] | None = None
     domains: NDArray[np.int64] | None = None
+    #: Sample × assay: 1, 0 or `UNMEASURED`, to be predicted in place of the class.
+    targets: NDArray[np.int8] | None = None
+    #: The same samples for a model that takes graphs. `inputs` are then fingerprints.
+    graphs: Graphs | None = None
+    #: Each molecule's scaffold, as its place in the order that `Dataset.scaffold_tree` cuts.
+    scaffolds: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: NDArray[Any]) -> "Split":
-        groups = (None if each is None else each[rows] for each in (self.sites, self.domains))
-        return Split(self.inputs[rows], self.labels[rows], *groups)
+        taken: dict[str, Any] = {
+            field: value.take(rows) if isinstance(value, Graphs) else value[rows]
+            for field, value in vars(self).items()
+            if value is not None
+        }
+        return Split(**taken)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All that it holds, by name."""
+        own = {field: value for field, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return own | (vars(self.graphs) if self.graphs else {})
+
+    @staticmethod
+    def from_arrays(arrays: dict[str, Any]) -> "Split":
+        of_graphs = {field: arrays[field] for field in Graphs.__dataclass_fields__ if field in arrays}
+        own = {field: array for field, array in arrays.items() if field not in of_graphs}
+        return Split(**own, graphs=Graphs(**of_graphs) if of_graphs else None)
 
 
 @dataclass(frozen=True)
@@ -54,6 +88,14 @@ class Dataset:
     pretrained: str | None = None
     #: Whether the test samples were taken from the rows given, so that `train` no longer lines up with those.
     held_out: bool = False
+    #: The names of the columns of `Split.targets`, if a sample has several outcomes in place of one class.
+    assays: tuple[str, ...] | None = None
+    scaffold_tree: ScaffoldTree | None = None
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """What a model has an output for."""
+        return self.assays or self.classes
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -69,6 +111,8 @@ class Unlabelled:
     #: For each input, its row number (from 1) or its file's relative name.
     names: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    graphs: Graphs | None = None
+    smiles: tuple[str, ...] | None = None
 
 
 def row_numbers(count: int) -> tuple[str, ...]:

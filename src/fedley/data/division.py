@@ -28,13 +28,30 @@ def divide(
     """Keep the data's own test split, or else hold out a stratified fifth of each site and domain."""
     check_classes(labels)
     notes = case_notes(labels.names, "Classes")
+    is_test, held_out = divide_groups(labels, sites, is_test, domains, notes)
+    _require_trained("classes", labels, is_test)
+    if untested := _absent(labels, is_test):
+        notes.append(f"Classes with no test sample, and so no score: {some_of(untested)}.")
+    return Division(labels, sites, is_test, held_out, tuple(notes), domains)
+
+
+def divide_groups(
+    labels: Coded,
+    sites: Coded | None,
+    is_test: NDArray[np.bool_] | None,
+    domains: Coded | None,
+    notes: list[str],
+    otherwise: NDArray[np.int64] | None = None,
+) -> tuple[NDArray[np.bool_], bool]:
+    """The test rows, and whether they were chosen here. Without sites or domains, `otherwise` gives the groups."""
+    groups = np.zeros_like(labels.codes) if otherwise is None or domains else otherwise
     if sites is not None:
         if len(sites.names) > limits.MAX_SITES:
             raise Refused(
                 f"There are {len(sites.names):,} sites; the limit is {limits.MAX_SITES:,}. Check --client-column."
             )
         notes += case_notes(sites.names, "Sites")
-    groups = np.zeros_like(labels.codes) if sites is None else sites.codes
+        groups = sites.codes
     if domains is not None:
         if len(domains.names) > limits.MAX_DOMAINS:
             raise Refused(
@@ -46,17 +63,19 @@ def divide(
     held_out = is_test is None or not is_test.any()
     if is_test is None or held_out:
         is_test = _hold_out_fifth(labels.codes, groups)
-    for kind, coded in (("classes", labels), ("domains", domains)):
-        if coded is not None and (untrained := _absent(coded, ~is_test)):
-            raise Refused(
-                f"The test split has {kind} that the training split lacks: {some_of(untrained)}. "
-                "Spell them alike in both, or remove them from the test split."
-            )
-    if untested := _absent(labels, is_test):
-        notes.append(f"Classes with no test sample, and so no score: {some_of(untested)}.")
+    if domains is not None:
+        _require_trained("domains", domains, is_test)
     if sites is not None and (untested := _absent(sites, is_test)):
         notes.append(f"Sites with no test sample, and so no score: {some_of(untested)}.")
-    return Division(labels, sites, is_test, held_out, tuple(notes), domains)
+    return is_test, held_out
+
+
+def _require_trained(kind: str, coded: Coded, is_test: NDArray[np.bool_]) -> None:
+    if untrained := _absent(coded, ~is_test):
+        raise Refused(
+            f"The test split has {kind} that the training split lacks: {some_of(untrained)}. "
+            "Spell them alike in both, or remove them from the test split."
+        )
 
 
 def _absent(coded: Coded, among: NDArray[np.bool_]) -> list[str]:

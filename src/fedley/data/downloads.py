@@ -70,18 +70,18 @@ def has_checksum(file: Path, algorithm: str, expected: str) -> bool:
 
 
 def download_checksummed(
-    name: str, mirrors: Sequence[str], md5_of: Mapping[str, str], remedy: str
+    name: str, mirrors: Sequence[str], checksums: Mapping[str, str], remedy: str, algorithm: str = "md5"
 ) -> tuple[Path, list[Path]]:
     def fetch(folder: Path) -> list[Path]:
-        for file, md5 in md5_of.items():
-            if not has_checksum(folder / file, "md5", md5):
-                _download([mirror + file for mirror in mirrors], folder / file, md5, remedy)
-        return [folder / file for file in md5_of]
+        for file, checksum in checksums.items():
+            if not has_checksum(folder / file, algorithm, checksum):
+                _download([mirror + file for mirror in mirrors], folder / file, algorithm, checksum, remedy)
+        return [folder / file for file in checksums]
 
     return downloaded(name, fetch)
 
 
-def _download(urls: Sequence[str], target: Path, md5: str, remedy: str) -> None:
+def _download(urls: Sequence[str], target: Path, algorithm: str, checksum: str, remedy: str) -> None:
     from http.client import HTTPException
     from urllib.request import urlopen
 
@@ -91,7 +91,7 @@ def _download(urls: Sequence[str], target: Path, md5: str, remedy: str) -> None:
             with replacing(target) as scratch:
                 with urlopen(url, timeout=TIMEOUT_SECONDS) as response, scratch.open("wb") as file:
                     shutil.copyfileobj(response, file)
-                if not has_checksum(scratch, "md5", md5):
+                if not has_checksum(scratch, algorithm, checksum):
                     raise OSError("it does not match its checksum")
             return
         except (OSError, HTTPException) as error:

@@ -1,6 +1,7 @@
 """From settings, or data in memory, to a data set."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,17 @@ from fedley.data.dataset import Dataset
 from fedley.data.division import divide
 from fedley.data.members import left_out_notes, opened, refusing_unreadable
 from fedley.data.memory import as_named_arrays, is_table
-from fedley.data.named import CLASS_NAMES, DIGITS, TINY_IMAGENET, noting_subset, read_digits
+from fedley.data.molecules.ogb import find_archive, read_archive
+from fedley.data.molecules.parsed import require_rdkit
+from fedley.data.named import (
+    CLASS_NAMES,
+    DIGITS,
+    MOLECULE_SETS,
+    TINY_IMAGENET,
+    TOY_MOLECULES,
+    noting_subset,
+    read_digits,
+)
 from fedley.data.official import OfficialSet, read_official
 from fedley.data.rotations import with_rotations
 from fedley.data.sources import Source, classify, locate
@@ -46,6 +57,10 @@ def load_dataset(settings: DataSettings, given: object | None = None) -> Dataset
         return _refined(_from_memory(given, settings), settings)
     if settings.data == DIGITS:
         return _load_cached([DIGITS], [], lambda: _from_arrays(DIGITS, read_digits(), settings), settings)
+    if settings.data in MOLECULE_SETS:
+        require_rdkit()  # before any download
+    if settings.data == TOY_MOLECULES:
+        return _load_cached([TOY_MOLECULES], [], lambda: _toy_molecules(settings), settings)
     source = locate(settings.data)
     with refusing_unreadable(source.root):
         place = [source.name, str(source.root)]
@@ -71,6 +86,12 @@ def _load_cached(place: list[str], files: list[Path], decode: Callable[[], Datas
 
 
 def _refined(dataset: Dataset, settings: DataSettings) -> Dataset:
+    for key in _REFINEMENTS if dataset.assays else ():
+        if getattr(settings, key) is not None:
+            raise Refused(
+                f"--{key} does not apply to {dataset.name}, which has molecules and assays. Leave it out: --label "
+                "picks assays, and --tasks makes domains."
+            )
     if settings.classes is not None:
         dataset = with_fewer_classes(dataset, settings.classes)
     if settings.rotations:
@@ -85,6 +106,8 @@ def _from_files(source: Source, settings: DataSettings) -> Dataset:
         if official := read_official(members, settings.label):
             _refuse_table_settings(source.name, settings, but="label")
             return _from_official(official.name or source.name, official, settings)
+        if archive := find_archive(members):
+            return read_archive(source.name, archive, settings)
         kind, chosen = classify(source.name, members)
         if kind == "table":
             from fedley.data.tables.dataset import dataset_from_files
@@ -100,6 +123,14 @@ def _from_files(source: Source, settings: DataSettings) -> Dataset:
         if chosen[0].suffix == ".npy":
             raise Refused(f"{source.name} holds one array, so no labels. Use numpy.savez(FILE, x=x, y=y).")
         return _from_arrays(source.name, read_npz(chosen[0]), settings)
+
+
+def _toy_molecules(settings: DataSettings) -> Dataset:
+    from fedley.data.molecules.toy import toy_table
+    from fedley.data.tables.dataset import dataset_from_frames
+
+    dataset = dataset_from_frames([toy_table()], settings)
+    return replace(dataset, name=TOY_MOLECULES, notes=(*dataset.notes, "These molecules and outcomes are made up."))
 
 
 def _from_memory(given: object, settings: DataSettings) -> Dataset:

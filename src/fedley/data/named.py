@@ -9,6 +9,7 @@ from types import MappingProxyType
 import numpy as np
 from numpy.typing import NDArray
 
+from fedley.core.errors import Refused
 from fedley.core.places import data_folder
 from fedley.data.dataset import Dataset
 from fedley.data.downloads import download_checksummed
@@ -19,6 +20,7 @@ from fedley.data.official import IDX_FILES
 DIGITS = "digits"
 FASHION_MNIST = "fashion-mnist"
 TINY_IMAGENET = "tinyimagenet"
+TOY_MOLECULES = "toy-molecules"
 
 SYSTEM_FOLDERS = (Path("/usr/share/datasets"), Path("/usr/local/share/datasets"))
 FASHION_MNIST_MIRRORS = (
@@ -64,9 +66,41 @@ _PUBLISHED = {
     TINY_IMAGENET: _Published("110,000 photos from ImageNet, 200 classes, 64×64 colour.", 100_000, 10_000),
 }
 
+
+@dataclass(frozen=True)
+class _Molecules:
+    description: str
+    file: str
+    #: Where the file is downloaded from, if anywhere.
+    mirrors: tuple[str, ...] = ()
+    sha256: str = ""
+
+
+_MOLECULES = {
+    "molpcba": _Molecules(
+        "437,929 molecules, 128 PubChem assays, with OGB's scaffold split. The download is unverified.",
+        "pcba.zip",
+        tuple(f"{scheme}://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download/" for scheme in ("https", "http")),
+        # As TensorFlow Datasets records it. OGB publishes none.
+        "0bb12da2f3ec8b0bb80564114a6174fad2df6a3a0d3c19470b3a27813a7d4e53",
+    ),
+    "pcba-subset": _Molecules(
+        "Meta-MolNet's 21,835 PCBA molecules, 128 assays; from a local copy only.", "pcba_subset.csv.gz"
+    ),
+    "tox21": _Molecules(
+        "8,014 molecules, 12 toxicity assays, as in MoleculeNet. The download is unverified.",
+        "tox21.csv.gz",
+        ("https://raw.githubusercontent.com/deepchem/deepchem/fbe3b911a94a6eb8c84c1a9e7ac67a472c49ea80/datasets/",),
+        "48b34e4e59a2bae6f95734cd206c1869ab355f50a5e50bb7371a21f861d5e297",
+    ),
+}
+MOLECULE_SETS = (TOY_MOLECULES, *_MOLECULES)
+
 NAMED_DATASETS: Mapping[str, str] = MappingProxyType(
     {DIGITS: "1,797 handwritten digits, 10 classes, 8×8 grey; built in."}
     | {name: published.description for name, published in _PUBLISHED.items()}
+    | {TOY_MOLECULES: "A few hundred made-up molecules, 4 made-up assays; built in, for trying things out."}
+    | {name: molecules.description for name, molecules in _MOLECULES.items()}
 )
 
 
@@ -90,12 +124,27 @@ def find_published(name: str) -> tuple[Path, list[Path]]:
         if (folder := (parent / name).absolute()).is_dir() and (files := files_under(folder)):
             return folder, files
     remedy = f"Try again, or put its files in a folder {name} and set FEDLEY_DATA to that folder's parent."
+    if name in _MOLECULES:
+        return _find_molecules(name, remedy)
     if hub_id := _PUBLISHED[name].hub_id:
         return download_from_hub(hub_id, remedy)
     if name == TINY_IMAGENET:
         return download_checksummed(name, TINY_IMAGENET_MIRRORS, TINY_IMAGENET_MD5, remedy)
     checksums = {f"{file}.gz": md5 for file, md5 in zip(IDX_FILES, FASHION_MNIST_MD5, strict=True)}
     return download_checksummed(name, FASHION_MNIST_MIRRORS, checksums, remedy)
+
+
+def _find_molecules(name: str, remedy: str) -> tuple[Path, list[Path]]:
+    known = _MOLECULES[name]
+    # Each is one file, so they may share a folder.
+    if (parent := data_folder()) and (file := (parent / "molecules" / known.file).absolute()).is_file():
+        return file, [file]
+    if not known.mirrors:
+        raise Refused(
+            f"{name} is not on this machine, and has no download. Save it as molecules/{known.file} in the folder "
+            "that FEDLEY_DATA names; docs/molecules.md says where it is from."
+        )
+    return download_checksummed(name, known.mirrors, {known.file: known.sha256}, remedy, "sha256")
 
 
 def noting_subset(dataset: Dataset) -> Dataset:

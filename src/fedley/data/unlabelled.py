@@ -31,6 +31,10 @@ _SCALE_FACTOR = 10
 def read_unlabelled(source: str | Path | object, encoding: dict[str, Any]) -> Unlabelled:
     """Read new data with a run's own preprocessing, which `encoding` (from its `Dataset`) describes."""
     check_format(encoding.get("format"), ENCODING_FORMAT, Path("The run's description of its inputs"))
+    if "smiles_column" in encoding:
+        from fedley.data.molecules.unlabelled import read_molecules
+
+        return read_molecules(source, encoding)
     if isinstance(source, os.PathLike):
         found = _from_files(locate_path(Path(source)), encoding)
     elif not isinstance(source, str):

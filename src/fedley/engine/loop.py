@@ -99,7 +99,7 @@ class RoundLoop:
         self._tick()
         if in_stage == self._rounds or in_stage % self._eval_every == 0:
             tally = evaluate(federation)
-            history.pending["accuracy"] = tally.accuracy
+            history.pending |= tally.headline
             if in_stage == self._rounds:
                 history.tallies.append(tally)
                 if federation.world.method.using("task_predictor"):

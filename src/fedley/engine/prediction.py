@@ -1,9 +1,10 @@
 """The jobs that predict."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedley.engine.scored import scored_tasks
@@ -26,8 +27,8 @@ class Question(NamedTuple):
     state: Values | None = None
 
 
-def predict(world: World, shared: tuple[Moment, bool], question: Question) -> Indices | None:
-    """The predicted classes, with or without task ids, or None if the model has blown up."""
+def predict(world: World, shared: tuple[Moment, bool], question: Question) -> NDArray[Any] | None:
+    """The predicted classes or the assays' scores, with or without task ids; None if the model has blown up."""
     moment, with_tasks = shared
     network, predictor = world.network, world.method.holder("predictor")
     network.load(moment.weights)
@@ -41,6 +42,8 @@ def predict(world: World, shared: tuple[Moment, bool], question: Question) -> In
     best, predictions = scores.max(dim=1)
     if not is_finite(best) or (predictor is None and best.abs().median() > EXPLODED):
         return None
+    if world.dataset.assays:
+        return scores.float().cpu().numpy()
     return np.asarray(predictions.cpu(), np.int64)
 
 

@@ -42,6 +42,8 @@ METHODS = {
     "median": "fedley.methods.median:Median",
     "missing-only": "fedley.methods.policies:MissingOnly",
     "moon": "fedley.methods.moon:Moon",
+    "motion": "fedley.methods.motion:Motion",
+    "power": "fedley.methods.power:Power",
     "replay": "fedley.methods.replay:Replay",
     "scaffold": "fedley.methods.scaffold:Scaffold",
     "synthetic-only": "fedley.methods.controls:SyntheticOnly",
@@ -50,6 +52,8 @@ METHODS = {
     "trimmed-mean": "fedley.methods.trimmed_mean:TrimmedMean",
     "uniform": "fedley.methods.policies:Uniform",
 }
+#: Those that refuse any other optimiser, and so overrule a model's own default.
+SGD_ONLY = ("fednova", "scaffold")
 
 
 def registered(kind: str) -> dict[str, str]:

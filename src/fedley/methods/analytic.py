@@ -49,6 +49,7 @@ class Analytic(Part):
     """Trains nothing by gradients: the server solves ridge regression from sums that each client sends once a task."""
 
     name = "analytic"
+    needs_one_class = True
 
     ridge: float = Field(1.0, ge=1e-6, description="λ, added once to the diagonal of the summed Gram matrix.")
     features: int = Field(0, ge=0, le=MOST_FEATURES, description="Random ReLU features; 0 uses the inputs as they are.")

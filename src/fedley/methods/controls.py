@@ -14,6 +14,7 @@ class EqualSteps(Part):
     """FedAvg with FedEAS's number of local steps: a client repeats real samples where FedEAS adds synthetic ones."""
 
     name = "equal-steps"
+    needs_one_class = True
     follows = "fedeas"
 
     beta: float = Field(PAPER_BETA, ge=0, le=MOST_BETA, description="The β of the FedEAS to match.")

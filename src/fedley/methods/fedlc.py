@@ -16,6 +16,7 @@ class FedLC(OffsetLogits):
     """Gives a client's rare classes a wider margin in training."""
 
     name = "fedlc"
+    needs_one_class = True
 
     tau: float = Field(1.0, ge=0, description="The strength of the calibration; 0 is FedAvg.")
 

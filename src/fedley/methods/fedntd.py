@@ -17,6 +17,7 @@ class FedNTD(Part):
     """Distils the global model's predictions on all classes but the true one."""
 
     name = "fedntd"
+    needs_one_class = True
 
     beta: float = Field(1.0, ge=0, description="The weight of the distillation; 0 is FedAvg.")
     temperature: float = Field(1.0, gt=0, description="Softens both predictions.")

@@ -10,6 +10,7 @@ class LogitAdjust(OffsetLogits):
     """Adds a client's log class prior to the logits in training, so that the model need not learn it."""
 
     name = "logit-adjust"
+    needs_one_class = True
 
     tau: float = Field(1.0, ge=0, description="The strength of the adjustment; 0 is FedAvg.")
     smoothing: float = Field(1.0, gt=0, description="Added to each class's count.")

@@ -24,6 +24,7 @@ class LwF(Taught):
     """Keeps no samples: it holds old classes' outputs on the new data to those of the last stage's model."""
 
     name = "lwf"
+    needs_one_class = True
 
     weight: float = Field(3, ge=0, description="λ, the weight of the distillation.")
     temperature: float = Field(2, gt=0, description="τ, the temperature of the distillation.")

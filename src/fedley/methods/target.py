@@ -37,6 +37,7 @@ class Target(Part):
     """Keeps no samples: it distils the last stage's model on synthetic ones that the server inverts from it."""
 
     name = "target"
+    needs_one_class = True
 
     weight: float = Field(25, ge=0, description="λ, the weight of the distillation.")
     temperature: float = Field(2, gt=0, description="τ, the temperature of the distillation.")

@@ -2,15 +2,45 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
 
-from fedley.core.errors import Refused, unknown_name
+from fedley.core.errors import Refused, missing_extra, unknown_name
 from fedley.core.imports import import_object, plugins
 
 if TYPE_CHECKING:
     from torch import nn
 
 ModelFunction = Callable[[tuple[int, ...], int], "nn.Module"]
+
+
+class GinShape(NamedTuple):
+    layers: int
+    width: int
+    dropout: float
+    virtual_node: bool = False
+
+
+class Training(NamedTuple):
+    """The optimiser that a model takes unless another is given, and its learning rate under each."""
+
+    optimizer: str
+    rates: dict[str, float]
+
+
+GINS = {
+    "gin": GinShape(3, 64, 0.0),
+    "gin-virtual": GinShape(3, 64, 0.0, virtual_node=True),
+    "gin-4x128": GinShape(4, 128, 0.2),
+    "gin-4x128-virtual": GinShape(4, 128, 0.2, virtual_node=True),
+    "gin-5x300": GinShape(5, 300, 0.5),
+    "gin-5x300-virtual": GinShape(5, 300, 0.5, virtual_node=True),
+}
+TRAINING = {
+    name: Training("adam", {"adam": 0.003 if shape.width == 64 else 0.001, "sgd": 0.3}) for name, shape in GINS.items()
+}
+#: For any other model, where the loss is a mean over assays, whose gradients are too small for the usual rate.
+ON_ASSAYS = Training("adam", {"adam": 0.003, "sgd": 1.0})
 
 MODELS = {
     "linear": "One linear layer: multinomial logistic regression.",
@@ -19,11 +49,16 @@ MODELS = {
     "resnet8": "A small-image ResNet with three stages of one block (16, 32, 64 channels).",
     "resnet18": "ResNet-18 with a small-image stem.",
     "resnet34": "ResNet-34 with a small-image stem.",
+} | {
+    name: f"For molecules: a graph isomorphism network, {layers} layers of {width}{', with a virtual node' * virtual}."
+    for name, (layers, width, _, virtual) in GINS.items()
 }
 
 
 def find_model(name: str, norm: str = "batch") -> ModelFunction:
     """The model function behind a built-in name, a plugin's name, or `module:function`."""
+    if name in GINS:
+        return partial(_gin, name)
     if name in MODELS:
         from fedley.models import basic, resnet
 
@@ -35,3 +70,12 @@ def find_model(name: str, norm: str = "batch") -> ModelFunction:
     if not callable(function):
         raise Refused(f"The model {name!r} is not a function. Name one that takes (input_shape, outputs).")
     return function
+
+
+def _gin(name: str, input_shape: tuple[int, ...], outputs: int) -> "nn.Module":
+    if find_spec("torch_geometric") is None:
+        raise missing_extra(f"The model {name}", "molecules")
+    # PyTorch Geometric takes seconds to load.
+    from fedley.models.gin import GIN
+
+    return GIN(outputs, *GINS[name])

@@ -1,6 +1,7 @@
 """What is wrong with the clients, and how fast they are. It follows from the seed alone, never from the method."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from fedley.core.randomness import keyed_rng, keyed_seed
 from fedley.core.settings import Settings
+from fedley.data.dataset import UNMEASURED, Split
 from fedley.streams.stream import Stream
 from fedley.training.samples import Indices
 
@@ -20,6 +22,17 @@ class Conditions:
         self.has_clock = bool(settings.link_speed or settings.compute_speed)
         self.noisy = self._some(settings.noisy_clients, "noisy")
         self.rogue = self._some(settings.rogue_clients, "rogue")
+
+    def mislabelled(self, train: Split) -> Split:
+        """The training samples as the clients have them. A wrong outcome of an assay is the other one."""
+        if train.targets is None or not self.noisy:
+            return replace(train, labels=self.labels())
+        targets = np.array(train.targets)
+        for client in sorted(self.noisy):
+            own = targets[rows := self._stream.owners == client]
+            wrong = keyed_rng(self._settings.seed, client, "labels").random(own.shape) < self._settings.label_noise
+            targets[rows] = np.where(wrong & (own != UNMEASURED), 1 - own, own)
+        return replace(train, targets=targets)
 
     def labels(self) -> Indices:
         """The training labels as the clients have them. A wrong one is another class of the sample's task."""

@@ -48,6 +48,8 @@ class Part(BaseModel):
     pools: ClassVar[bool] = False
     #: Whether it tells old classes from new ones, and so is refused where tasks are domains.
     needs_class_tasks: ClassVar[bool] = False
+    #: Whether it needs one class a sample, and so is refused on assays. Generating and `needs_class_tasks` imply it.
+    needs_one_class: ClassVar[bool] = False
     #: For a holder of `combine`: whether it scores the clients' models, and so needs them as they were trained.
     scores_models: ClassVar[bool] = False
     #: The part whose settings it takes too, where it has the same fields and is not given its own.

@@ -37,6 +37,8 @@ def altered(settings: Settings, dataset: Dataset, rows: Indices, other: Dataset 
     """The proxy's samples, if they are not simply those training rows."""
     if other is None and not settings.proxy_brightness:
         return None
+    if other is not None and (dataset.assays or other.assays):
+        raise Refused("proxy_data stands in class by class, and molecules have assays instead. Leave it out.")
     labels = dataset.train.labels[rows]
     inputs = dataset.train.inputs[rows] if other is None else _stand_ins(settings, dataset, labels, other)
     if settings.proxy_brightness:

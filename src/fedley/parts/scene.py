@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from fedley.core.randomness import Key, keyed_rng, keyed_seed
 from fedley.parts.part import Part
 from fedley.parts.state import Values
 from fedley.parts.world import World
+from fedley.training.losses import own_loss
 from fedley.training.samples import Indices, Samples
 from fedley.training.schedule import LocalPlan
 from fedley.training.weights import Weights
@@ -62,6 +62,11 @@ class Context:
         return self._world.stream.task_of_class
 
     @property
+    def assays(self) -> int:
+        """How many outcomes a sample has, or 0 if it has one class."""
+        return len(self._world.dataset.assays or ())
+
+    @property
     def stages(self) -> int:
         """How many stages the run has."""
         return self._world.stream.stages
@@ -93,8 +98,8 @@ class Context:
         return self._world.settings.memory
 
     def loss_of(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The data's own mean loss."""
-        return cross_entropy(logits, labels)
+        """The data's own mean loss, given `batch.labels` or `samples.targets()`."""
+        return own_loss(logits, labels)
 
     def rng(self, *purpose: Key) -> np.random.Generator:
         """A generator that follows from the seed, round, side, part and `purpose` alone."""

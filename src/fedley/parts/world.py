@@ -1,6 +1,6 @@
 """All that stays the same throughout a run."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from fedley.training.blueprint import Blueprint
 from fedley.training.compiler import native_library
 from fedley.training.native import Layout, NativeTrainer, find_layout
 from fedley.training.network import Network
-from fedley.training.samples import Indices, Samples, Source, Standardiser
+from fedley.training.samples import Indices, Samples, Source, Standardiser, source_of
 from fedley.training.schedule import LocalPlan
 from fedley.training.stack import Stack, find_stack
 
@@ -64,19 +64,14 @@ class World:
 
     @cached_property
     def train(self) -> Source:
-        dataset = self.dataset
-        standardise = Standardiser(dataset.mean, dataset.std, dataset.input_shape, self.device)
-        return Source(
-            replace(dataset.train, labels=self.conditions.labels()), standardise, len(dataset.classes), self.resident
-        )
+        return self._source(self.conditions.mislabelled(self.dataset.train))
 
     @cached_property
     def scored(self) -> Samples:
         """What the run is scored on. No hook is given it."""
         if self.validating:
             return self.train.samples(self.stream.reserve_halves[1])
-        test = Source(self.dataset.test, self.train.standardise, self.train.classes, self.resident)
-        return test.samples(np.arange(len(self.dataset.test)))
+        return self._source(self.dataset.test).samples(np.arange(len(self.dataset.test)))
 
     @cached_property
     def proxy_rows(self) -> Indices:
@@ -86,8 +81,7 @@ class World:
     def proxy(self) -> Samples:
         if self.altered_proxy is None:
             return self.train.samples(self.proxy_rows)
-        source = Source(self.altered_proxy, self.train.standardise, self.train.classes, self.resident)
-        return source.samples(np.arange(len(self.altered_proxy)))
+        return self._source(self.altered_proxy).samples(np.arange(len(self.altered_proxy)))
 
     @cached_property
     def held_out(self) -> Samples:
@@ -101,8 +95,9 @@ class World:
 
     @cached_property
     def stack(self) -> Stack | None:
-        """Set if the method and the model allow the fast paths."""
-        return find_stack(self.network) if self.method.plain_steps and self.plan.is_plain else None
+        """Set if the method and the model allow the fast paths, whose loss is the cross-entropy."""
+        plain = self.method.plain_steps and self.plan.is_plain and not self.dataset.assays
+        return find_stack(self.network) if plain else None
 
     @cached_property
     def layout(self) -> Layout | None:
@@ -119,6 +114,11 @@ class World:
     def spares(self) -> list[Network]:
         """Idle networks for frozen copies, so that none is built for each client."""
         return []
+
+    def _source(self, split: Split) -> Source:
+        dataset = self.dataset
+        standardise = Standardiser(dataset.mean, dataset.std, dataset.input_shape, self.device)
+        return source_of(split, standardise, len(dataset.classes), self.resident, self.blueprint.takes_graphs)
 
     @cached_property
     def _reserve(self) -> Indices:

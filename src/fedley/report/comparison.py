@@ -17,6 +17,7 @@ from fedley.report.wording import (
     AP,
     AP_FORGETTING,
     B10,
+    POOLED_AP,
     Score,
     setting_value,
     settings_text,
@@ -225,13 +226,13 @@ class Comparison:
 
 def _scores_shown(summaries: Sequence[Mapping[str, Any]]) -> list[Score]:
     """The main score first. Accuracy and AFA say nearly the same, so one stands for both where it can."""
-    spare = AFA if not any(map(is_continual, summaries)) else None
-    if spare is None and all(summary.get(AFA.key) is not None for summary in summaries):
-        spare = ACCURACY
+    spare: tuple[Score, ...] = () if any(map(is_continual, summaries)) else (AFA, POOLED_AP)
+    if not spare and all(summary.get(AFA.key) is not None for summary in summaries):
+        spare = (ACCURACY,)
     return [
         score
-        for score in (AP, AP_FORGETTING, AFA, ACCURACY, AF, B10)
-        if score is not spare and any(summary.get(score.key) is not None for summary in summaries)
+        for score in (AP, AP_FORGETTING, POOLED_AP, AFA, ACCURACY, AF, B10)
+        if score not in spare and any(summary.get(score.key) is not None for summary in summaries)
     ] or [ACCURACY]
 
 

@@ -13,6 +13,9 @@ from fedley.report.wording import SCORES, flattened, one_line, setting_value
 # Named, not recognised by type, because a diverged run has null in their place.
 _NOT_SCALAR = {
     "per_class",
+    "per_assay",
+    "task_chance",
+    "task_assays",
     "per_client",
     "task_scores",
     "round_seconds",

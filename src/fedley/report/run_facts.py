@@ -6,7 +6,7 @@ from typing import Any
 from fedley.core.errors import some_of
 from fedley.core.text import counted, format_bytes, format_seconds
 from fedley.records.run import Run
-from fedley.report.wording import AFA, SCORES, Score, assumption_name, percent
+from fedley.report.wording import AFA, AP, POOLED_AP, SCORES, Score, assumption_name, percent
 
 
 def summary_so_far(run: Run) -> Mapping[str, Any]:
@@ -27,14 +27,27 @@ def is_continual(summary: Mapping[str, Any]) -> bool:
 
 
 def reported_scores(summary: Mapping[str, Any]) -> list[Score]:
-    """The scores that are defined. With one task, AFA only repeats the accuracy."""
+    """The scores that are defined. With one task, AFA only repeats the accuracy, and pooled AP the AP."""
     defined = [score for score in SCORES if summary.get(score.key) is not None]
-    return [score for score in defined if score is not AFA or is_continual(summary)]
+    return [score for score in defined if score not in (AFA, POOLED_AP) or is_continual(summary)]
 
 
 def score_facts(run: Run) -> list[tuple[str, str, str]]:
     summary = summary_so_far(run)
-    return [(score.title, percent(summary[score.key]), score.meaning) for score in reported_scores(summary)]
+    return [(score.title, percent(summary[score.key]), _meaning(score, summary)) for score in reported_scores(summary)]
+
+
+def _meaning(score: Score, summary: Mapping[str, Any]) -> str:
+    if (chance := summary.get(f"{score.key}_chance")) is None:
+        return score.meaning
+    assays, by_task = summary["per_assay"], [count for count in summary["task_assays"] if count]
+    of_all = f"of {counted(len(assays), 'assay')}"
+    if score is POOLED_AP:
+        over = f"{score.meaning}, over {sum(value is not None for value in assays.values()):,} {of_all}"
+    else:
+        counts = " to ".join(f"{count:,}" for count in sorted({min(by_task), max(by_task)}))
+        over = f"average precision over {counts} {of_all}" + " a task" * is_continual(summary)
+    return f"{over}; chance is {percent(chance)}"
 
 
 def task_aware_facts(run: Run) -> list[tuple[str, str]]:
@@ -83,6 +96,13 @@ def run_notices(run: Run) -> list[str]:
         )
     elif summary.get("status") == "diverged":
         notices.append(f"This run diverged, so it has no score. {summary.get('reason') or ''}".strip())
+    if unscored := [task for task, count in enumerate(summary.get("task_assays") or ()) if not count]:
+        cause = "no assay has both a positive and a negative among the molecules scored"
+        notices.append(
+            f"AP is undefined: {cause}{' in any one task' * is_continual(summary)}."
+            if summary[AP.key] is None
+            else f"AP leaves out the tasks in which {cause}: {some_of(unscored, 8)}."
+        )
     rejected = [(record["round"], client) for record in run.rounds for client in record.get("rejected") or ()]
     if rejected:
         sites = run.stream.get("sites")

@@ -11,10 +11,10 @@ from fedley.records.run import REPORT, STREAM, Run
 from fedley.report import run_facts
 from fedley.report.page import Block, Figure, Folded, Paragraph, Section, Tiles, write_page
 from fedley.report.run_weights import weight_blocks
-from fedley.report.stream_facts import StreamFacts
+from fedley.report.stream_facts import CLASS_OF_A_MOLECULE, StreamFacts
 from fedley.report.svg_charts import FULL_WIDTH, HALF_WIDTH, evenly_spaced, heat_map, line_chart, ranked_bars
 from fedley.report.table import Table
-from fedley.report.wording import flattened, percent, setting_value
+from fedley.report.wording import ACCURACY, flattened, percent, setting_value, tracked_score
 
 # Of more clients a heat map shows a sample: averaging them would hide the very skew it is there to show.
 _MOST_CLIENTS_DRAWN = 160
@@ -36,7 +36,7 @@ def write_run_report(run: Run) -> Path:
         stream = StreamFacts(run.stream)
         subtitle += f"; {stream.shape}"
         sections += [
-            Section("Spread over clients and classes", _spread(run, stream)),
+            Section(f"Spread over clients and {'assays' if stream.of_assays else 'classes'}", _spread(run, stream)),
             Section("The clients’ weights", weight_blocks(run, stream)),
             Section("Tasks", _tasks(run, stream)),
             Section("Who holds what", [_holdings(stream), *_domain_holdings(stream), Table((), stream.facts())]),
@@ -54,23 +54,30 @@ def _curves(run: Run) -> list[Block]:
     ends = [one["round"] for one, following in pairwise(run.rounds) if one["stage"] != following["stage"]]
     ends = ends if len(ends) <= _MOST_STAGES_MARKED else []
     figures: list[Block] = []
-    accuracy = [(one["round"], 100 * one["accuracy"]) for one in run.rounds if one.get("accuracy") is not None]
-    if accuracy:
-        caption = "Accuracy on all held-out samples" + (", of every task. Dashed lines end stages." if ends else ".")
-        figures.append(Figure(line_chart(accuracy, "Accuracy (%)", stage_ends=ends, top=100), caption, wide=False))
+    score = next((found for one in run.rounds if (found := tracked_score(one)) is not ACCURACY), ACCURACY)
+    curve = [(one["round"], 100 * one[score.key]) for one in run.rounds if one.get(score.key) is not None]
+    y_title, top = f"{score.title} (%)", 100 if score is ACCURACY else None
+    if curve:
+        caption = f"{score.title} on all held-out samples"
+        caption += ", of every task. Dashed lines end stages." if ends else "."
+        chance = run_facts.summary_so_far(run).get(f"{score.key}_chance")
+        level = [] if chance is None else [(0, 100 * chance), (curve[-1][0], 100 * chance)]
+        caption += " The level line is chance." if level else ""
+        figures.append(Figure(line_chart(curve, y_title, stage_ends=ends, top=top, beside=level), caption, wide=False))
     if loss := [(one["round"], one["loss"]) for one in run.rounds if one.get("loss") is not None]:
         caption = "Local training loss, averaged over the clients whose update was accepted."
         figures.append(Figure(line_chart(loss, "Training loss", stage_ends=ends), caption, wide=False))
     clock = {one["round"]: float(one["simulated_seconds"]) for one in run.rounds if "simulated_seconds" in one}
-    if accuracy and clock:
+    if curve and clock:
         chart = line_chart(
-            [(clock[number], value) for number, value in accuracy],
-            "Accuracy (%)",
+            [(clock[number], value) for number, value in curve],
+            y_title,
             stage_ends=[clock[end] for end in ends],
-            top=100,
+            top=top,
             x_title="Simulated time (s)",
         )
-        figures.append(Figure(chart, "Accuracy by the simulated clock of the clients’ links and compute.", wide=False))
+        caption = f"{score.title} by the simulated clock of the clients’ links and compute."
+        figures.append(Figure(chart, caption, wide=False))
     return figures
 
 
@@ -86,6 +93,9 @@ def _spread(run: Run, stream: StreamFacts) -> list[Block]:
     if classes := [(name, recall) for name, recall in (summary.get("per_class") or {}).items() if recall is not None]:
         chart = ranked_bars(classes, f"{counted(len(classes), 'class', 'classes')}, worst first", "Recall (%)")
         figures.append(Figure(chart, f"Recall runs {_extremes(classes)}.", wide=False))
+    if assays := [(name, score) for name, score in (summary.get("per_assay") or {}).items() if score is not None]:
+        chart = ranked_bars(assays, f"{counted(len(assays), 'assay')}, worst first", "Pooled AP (%)")
+        figures.append(Figure(chart, f"AP runs {_extremes(assays)}.", wide=False))
     return figures
 
 
@@ -103,7 +113,9 @@ def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
     if scores.ndim == 2 and not np.isnan(scores).all():
         titles = ("Task", "After stage", "percent")
         names = [stream.task_name(task) for task in tasks]
-        chart = heat_map(100 * scores.T, names, stages[: len(scores)], titles=titles, top=100, width=HALF_WIDTH)
+        # AP is often a few percent.
+        top = 100 * float(np.nanmax(scores)) if stream.of_assays else 100
+        chart = heat_map(100 * scores.T, names, stages[: len(scores)], titles=titles, top=top, width=HALF_WIDTH)
         blocks.append(
             Figure(chart, "Each task’s score (%) after each stage. A row that fades is forgotten.", wide=False)
         )
@@ -118,7 +130,20 @@ def _tasks(run: Run, stream: StreamFacts) -> list[Block]:
     )
     blocks.append(Figure(chart, f"Task orders: the task that each client works on in each stage.{sampled}", wide=False))
     members = [(f"Task {task}", stream.task_members(task, 30)) for task in tasks]
-    return [*blocks, Folded("What each task holds", [Table((), members)])]
+    return [*blocks, *_task_precision(run, stream), Folded("What each task holds", [Table((), members)])]
+
+
+def _task_precision(run: Run, stream: StreamFacts) -> list[Block]:
+    summary = run_facts.summary_so_far(run)
+    if not summary.get("task_assays"):
+        return []
+    by_task = zip(summary["task_scores"][-1], summary["task_chance"], summary["task_assays"], strict=True)
+    rows = [
+        [stream.task_name(task), percent(score), percent(chance), f"{assays:,}"]
+        for task, (score, chance, assays) in enumerate(by_task)
+    ]
+    caption = "An assay is scored in a task if its molecules there have both outcomes. Chance is the positive rate."
+    return [Table(["Task", "Final AP", "Chance", "Assays scored"], rows, caption, (1, 2, 3))]
 
 
 def _holdings(stream: StreamFacts) -> Figure:
@@ -137,6 +162,7 @@ def _holdings(stream: StreamFacts) -> Figure:
     )
     grouped = " Classes are in the order of their tasks." if stream.tasks_split_classes else ""
     caption = f"Training samples of each class at each client, shaded by their square root.{grouped}{sampled}"
+    caption += f" {CLASS_OF_A_MOLECULE}" * stream.of_assays
     return Figure(chart, caption)
 
 
@@ -147,7 +173,7 @@ def _domain_holdings(stream: StreamFacts) -> list[Block]:
     counts = np.array([stream.domain_counts[client] for client in clients], dtype=float)
     names, titles = [stream.client_name(client) for client in clients], ("Client", "Domain", "samples")
     chart = heat_map(counts, names, stream.domains, titles=titles, top=counts.max(), width=FULL_WIDTH, root=True)
-    return [Figure(chart, f"The same samples by domain.{sampled}")]
+    return [Figure(chart, f"The same samples by domain.{sampled}"), *stream.domain_tables()]
 
 
 def _drawn_clients(stream: StreamFacts) -> tuple[list[int], str]:

@@ -21,7 +21,7 @@ from fedley.report.plotting import (
 )
 from fedley.report.statistics import differences_by_seed, estimate
 from fedley.report.svg_charts import evenly_spaced
-from fedley.report.wording import B10, Score, one_line
+from fedley.report.wording import B10, Score, capitalised, listed, one_line, tracked_score
 
 _MOST_PANELS = 9
 _MOST_COST_ROWS = 4
@@ -88,7 +88,9 @@ def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
     if not any(len(rounds) > 1 for panel_lines in lines for _, rounds, _ in panel_lines):
         return
     x_title = "Simulated time (s)" if by_clock else "Round"
-    figure, panels = small_multiples(_titles(settings), x_title, "Accuracy (%)", height=2.0, share_y=True)
+    tracked = dict.fromkeys(tracked_score(arm.finished[0].summary) for one in settings for arm in arms_of(one))
+    name = capitalised(listed([score.name for score in tracked], conjunction="or"))
+    figure, panels = small_multiples(_titles(settings), x_title, f"{name} (%)", height=2.0, share_y=True)
     staged = False
     for panel, panel_lines in zip(panels, lines, strict=True):
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=not by_clock, steps=[1, 2, 5, 10]))
@@ -108,7 +110,7 @@ def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
     panels[0].set_ylim(max(low, 0), min(high, 100.5))
     drawn = {arm.label for panel_lines in lines for arm, _, _ in panel_lines}
     add_legend(figure, {label: style for label, style in styles.items() if label in drawn})
-    caption = "Accuracy on all held-out samples by " + ("the simulated clock" if by_clock else "round")
+    caption = f"{name} on all held-out samples by " + ("the simulated clock" if by_clock else "round")
     caption += ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
     caption += " Each round stands at its mean time." if by_clock and comparison.seed_count > 1 else ""
     caption += " Dotted lines end stages." if staged else ""
@@ -213,19 +215,20 @@ def _has_clock(arm: Arm) -> bool:
 
 
 def _curve(arm: Arm, by_clock: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The rounds that every seed evaluated, or their mean times, and the accuracy in them as seed × round."""
+    """The rounds that every seed evaluated, or their mean times, and the score in them as seed × round."""
+    score = tracked_score(arm.finished[0].summary).key
     seeds = [
-        {record["round"]: record for record in outcome.run.rounds if record.get("accuracy") is not None}
+        {record["round"]: record for record in outcome.run.rounds if record.get(score) is not None}
         for outcome in arm.finished
         if outcome.run
     ]
     shared = sorted(set.intersection(*map(set, seeds)))
     rounds = [shared[at] for at in evenly_spaced(len(shared), _MOST_CURVE_POINTS)]
-    places, accuracy = (
+    places, scores = (
         np.array([[seed[number][key] for number in rounds] for seed in seeds], dtype=float)
-        for key in ("simulated_seconds" if by_clock else "round", "accuracy")
+        for key in ("simulated_seconds" if by_clock else "round", score)
     )
-    return places.mean(axis=0), 100 * accuracy
+    return places.mean(axis=0), 100 * scores
 
 
 def _stage_ends(arms: Sequence[Arm]) -> tuple[int, ...]:

@@ -8,7 +8,10 @@ from typing import Any
 
 from fedley.core.errors import some_of
 from fedley.core.text import counted
-from fedley.report.wording import percent, settings_text
+from fedley.report.table import Table
+from fedley.report.wording import decimals, one_line, percent, settings_text
+
+CLASS_OF_A_MOLECULE = "A molecule’s class is the rarest assay in which it is positive."
 
 
 class StreamFacts:
@@ -23,6 +26,7 @@ class StreamFacts:
         self.sites: list[str] | None = document.get("sites")
         self.domains: list[str] = document.get("domains") or []
         self.domain_counts: list[list[int]] = document.get("domain_counts") or []
+        self.of_assays = bool(document.get("assays"))
         self.stages = len(self.orders[0])
         self.tasks_split_classes = len(self.tasks) > 1 and not self.domains
 
@@ -62,7 +66,9 @@ class StreamFacts:
     def shape(self) -> str:
         pieces = [
             counted(len(self.counts), "site" if self.sites else "client"),
-            counted(len(self.classes), "class", "classes"),
+            counted(self.document["assays"], "assay")
+            if self.of_assays
+            else counted(len(self.classes), "class", "classes"),
             *([counted(len(self.domains), "domain")] if self.domains else []),
             counted(len(self.tasks), "task"),
         ]
@@ -91,6 +97,28 @@ class StreamFacts:
                 ("Order distance", f"{percent(distance)} of task pairs are reversed{when}; random orders give 50%")
             )
         return [(name, value) for name, value in facts if value]
+
+    def domain_tables(self) -> list[Table]:
+        """The scaffold domains' sizes, and how far they differ, if there are such."""
+        if not (facts := self.document.get("domain_facts")):
+            return []
+        rows = [
+            [
+                name,
+                *(f"{fact[key]:,}" for key in ("train", "test", "scaffolds")),
+                decimals(fact["atoms"]),
+                percent(fact["positive_rate"]),
+                *(decimals(fact[key], 2) for key in ("similarity_within", "similarity_between")),
+                one_line(fact["commonest"], 40) or "no ring",
+            ]
+            for name, fact in zip(self.domains, facts, strict=True)
+        ]
+        header = ["Domain", "Train", "Test", "Scaffolds", "Atoms", "Positive", "Within", "Between", "Commonest"]
+        caption = (
+            "Within and Between are the mean Tanimoto similarity of a domain’s molecules to each other, and to those "
+            "of the other domains. The last column is its commonest scaffold."
+        )
+        return [Table(header, rows, caption, range(1, 8))]
 
     def _settings_used(self) -> dict[str, Any]:
         settings = self.document.get("settings") or {}

@@ -12,6 +12,7 @@ from fedley.report.statistics import Estimate, estimate
 from fedley.report.table import Strong, Table
 from fedley.report.wording import (
     ACCURACY,
+    AP,
     NO_VALUE,
     Score,
     assumption_name,
@@ -23,6 +24,7 @@ from fedley.report.wording import (
     setting_name,
     setting_value,
     settings_text,
+    tracked_score,
 )
 
 _CONTENDER = "†"
@@ -40,18 +42,22 @@ def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:
         extra = [f"Gain on {baseline}"]
     elif not brief and comparison.seed_count > 1:
         extra = ["95% interval"]
+    has_chance = any(summary.get(f"{main.key}_chance") is not None for summary in comparison.summaries)
     uneven = any(len(arm.finished) != comparison.seed_count for one in comparison.settings for arm in one.arms)
 
     def cells(setting: Setting, arm: Arm) -> list[str]:
         seeds = [f"{len(arm.finished)} of {len(arm.outcomes)}"] if uneven else []
         first, *rest = (_score_cell(setting, arm, score) for score in comparison.scores)
+        if has_chance:
+            rest.insert(0, points(chance.mean if (chance := arm.estimate(f"{main.key}_chance")) else None))
         if brief:
             return [*seeds, first, *rest, *(_difference_cell(setting, arm, main) for _ in extra)]
         return [*seeds, first, *(_interval(arm.estimate(main.key)) or NO_VALUE for _ in extra), *rest]
 
-    titles = [_title(score) for score in others]
+    titles = ["Chance (%)"] * has_chance + [_title(score) for score in others]
     header = [_title(main), *titles, *extra] if brief else [_title(main), *extra, *titles]
     caption = _scores_caption(comparison, "Final scores")
+    caption += " Chance is the positive rate, which is the AP of a constant score." * has_chance
     if brief and extra and comparison.seed_count > 1:
         caption += f" Gains in {main.name} are paired by seed, with their 95% interval."
     return by_arm(comparison, ["Seeds"] * uneven + header, cells, caption, "scores")
@@ -151,9 +157,10 @@ def costs_table(comparison: Comparison) -> Table:
         spent = (spell(mean.mean) if (mean := arm.estimate(key)) else NO_VALUE for _, key, spell in costs)
         return [percent(target), NO_VALUE if target is None else _rounds_to_reach(arm, target), *spent]
 
-    caption = "Means over the seeds. A run reaches the target in the first evaluated round with that accuracy."
+    tracked = listed([*dict.fromkeys(tracked_score(one).name for one in comparison.summaries)], conjunction="or")
+    caption = f"Means over the seeds. A run reaches the target in the first evaluated round with that {tracked}."
     if comparison.index.target is None:
-        caption += " The target is 95% of the baseline’s mean final accuracy, rounded down."
+        caption += f" The target is 95% of the baseline’s mean final {tracked}, rounded down."
     header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
     return by_arm(comparison, header, cells, caption, "costs")
 
@@ -357,7 +364,9 @@ def _target(comparison: Comparison, setting: Setting) -> float | None:
     if comparison.index.target is not None:
         return comparison.index.target
     # Where the baseline has no score, the first arm that has one stands in.
-    finals = (arm.estimate(ACCURACY.key) for arm in filter(None, [setting.baseline, *setting.arms]))
+    finals = (
+        arm.estimate(ACCURACY.key) or arm.estimate(AP.key) for arm in filter(None, [setting.baseline, *setting.arms])
+    )
     final = next(filter(None, finals), None)
     return math.floor(round(95 * final.mean, 6)) / 100 if final else None
 
@@ -365,7 +374,11 @@ def _target(comparison: Comparison, setting: Setting) -> float | None:
 def _rounds_to_reach(arm: Arm, target: float) -> str:
     firsts = [
         next(
-            (record["round"] for record in outcome.run.rounds if (record.get("accuracy") or 0) >= target),
+            (
+                record["round"]
+                for record in outcome.run.rounds
+                if (record.get(tracked_score(record).key) or 0) >= target
+            ),
             None,
         )
         for outcome in arm.finished

@@ -18,7 +18,7 @@ from fedley.records.run import Run
 from fedley.report import answer, run_facts, study_tables
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_claims, read_studies
-from fedley.report.stream_facts import StreamFacts
+from fedley.report.stream_facts import CLASS_OF_A_MOLECULE, StreamFacts
 from fedley.report.table import Strong, Table
 from fedley.report.wording import one_line
 
@@ -50,12 +50,15 @@ def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
         table_view(Table((), facts)),
         Text(),
         _Holdings(stream, "Classes", stream.classes, stream.counts, stream.classes_by_task),
+        *([_text(CLASS_OF_A_MOLECULE, "dim")] if stream.of_assays else []),
     ]
     if stream.domains:
         parts += [
             Text(),
             _Holdings(stream, "Domains", stream.domains, stream.domain_counts, range(len(stream.domains))),
         ]
+    for table in stream.domain_tables():
+        parts += [Text(), table_view(table)]
     if len(stream.tasks) > 1:
         parts += [Text(), table_view(_task_members(stream)), Text(), table_view(_task_orders(stream))]
     return Group(*parts)

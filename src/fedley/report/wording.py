@@ -28,9 +28,10 @@ ACCURACY = Score("accuracy", "accuracy", "on all held-out samples")
 AFA = Score("afa", "AFA", "final accuracy, averaged over tasks")
 AF = Score("af", "AF", "average forgetting; lower is better", lower_is_better=True)
 B10 = Score("b10", "B10", "mean score of the worst tenth of clients")
-AP = Score("ap", "AP", "average precision")
+AP = Score("ap", "AP", "average precision, averaged over assays and tasks")
 AP_FORGETTING = Score("ap_forgetting", "AP forgetting", "lower is better", lower_is_better=True)
-SCORES = (ACCURACY, AFA, AF, B10, AP, AP_FORGETTING)
+POOLED_AP = Score("pooled_ap", "pooled AP", "on all held-out molecules at once")
+SCORES = (ACCURACY, AFA, AF, AP, AP_FORGETTING, POOLED_AP, B10)
 
 _ASSUMPTIONS = {
     "raw_replay": "Raw replay",
@@ -42,6 +43,11 @@ _ASSUMPTIONS = {
     "extra_uploads": "Extra uploads",
 }
 _SYMBOLS = {"alpha": "α", "rho": "ρ"}
+
+
+def tracked_score(summary: Mapping[str, Any]) -> Score:
+    """The score that a run's rounds follow, given its summary or one of its evaluated rounds."""
+    return AP if summary.get(AP.key) is not None else ACCURACY
 
 
 def one_line(text: object, limit: int | None = None) -> str:

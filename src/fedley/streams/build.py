@@ -8,7 +8,7 @@ from fedley.core.errors import Refused
 from fedley.core.randomness import frozen_rng
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.streams.orders import Tasks, draw_orders, group_domains, split_tasks
-from fedley.streams.partition import client_counts, few_class_counts, reserve_by_stratum
+from fedley.streams.partition import client_counts, few_class_counts, reserve_by_stratum, reserve_in_proportion
 from fedley.streams.strata import Domains, Indices, stratify
 from fedley.streams.stream import RESERVE, Stream
 
@@ -22,6 +22,7 @@ def build_stream(
     sites: tuple[str, ...] | None = None,
     site_of_row: Indices | None = None,
     domains: Domains | None = None,
+    reserve_by_class: bool = True,
 ) -> Stream:
     """Tasks, owners and orders each have draws of their own, so changing one setting leaves the others' be."""
     seed = settings.seed if settings.stream_seed is None else settings.stream_seed
@@ -32,7 +33,10 @@ def build_stream(
 
     strata = stratify(labels, len(classes), domains)
     sizes = np.array([len(rows) for rows in strata])
-    reserved = reserve_by_stratum(sizes, len(classes), settings.reserve)
+    if reserve_by_class:
+        reserved = reserve_by_stratum(sizes, len(classes), settings.reserve)
+    else:
+        reserved = reserve_in_proportion(sizes, settings.reserve)
     dealt = {
         stratum: frozen_rng(seed, "samples", stratum).permutation(strata[stratum])[reserved[stratum] :]
         for stratum in np.flatnonzero(sizes).tolist()
@@ -64,9 +68,9 @@ def _tasks(settings: StreamSettings, seed: int, classes: int, domains: Domains |
     members, kind = (len(domains.names), "domains") if domains else (classes, "classes")
     if settings.tasks > members:
         raise Refused(f"{members} {kind} cannot form {settings.tasks} tasks. Lower tasks.")
-    if domains:
+    if domains and domains.ordered:
         return group_domains(members, settings.tasks if "tasks" in settings.model_fields_set else members)
-    return split_tasks(seed, classes, settings.tasks)
+    return split_tasks(seed, members, settings.tasks)
 
 
 def _stages(settings: StreamSettings, tasks: int) -> int:

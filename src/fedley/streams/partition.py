@@ -12,6 +12,7 @@ from fedley.streams.orders import Tasks
 Counts = NDArray[np.int64]
 
 FEWEST_RESERVED = 5
+FEWEST_IN_PROPORTION = 32
 MOST_DRAWS = 200
 MOST_DRAWN_SHARES = 20_000_000
 
@@ -32,6 +33,13 @@ def reserve_by_stratum(sizes: Counts, classes: int, share: float) -> Counts:
     phases = totals * np.arange(classes) // classes
     taken = (ends * reserve_counts(ends[-1], share) + phases) // totals
     return np.asarray(np.diff(taken, axis=0, prepend=0)).ravel()
+
+
+def reserve_in_proportion(sizes: Counts, share: float) -> Counts:
+    """A sample of the whole, of at least `FEWEST_IN_PROPORTION` if that is no more than a tenth."""
+    total = int(sizes.sum())
+    wanted = max(math.floor(share * total + 0.5), min(FEWEST_IN_PROPORTION, total // 10)) if share else 0
+    return np.asarray(np.diff((sizes.cumsum() * wanted + total // 2) // total, prepend=0))
 
 
 def client_counts(seed: int, sizes: Counts, clients: int, alpha: float | str, skew: str, fewest: int) -> Counts:

@@ -20,6 +20,12 @@ def is_saved_stream(path: Path) -> bool:
         return False
 
 
+def saved_domains(path: Path) -> int:
+    """How many domains the stream has."""
+    names = read_json(path, STREAM_FORMAT).get("domains")
+    return len(names) if isinstance(names, list) else 0
+
+
 def load_stream(path: Path, labels: Indices, classes: tuple[str, ...], domains: Domains | None = None) -> Stream:
     document = read_json(path, STREAM_FORMAT)
     try:

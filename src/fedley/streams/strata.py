@@ -1,6 +1,7 @@
 """Strata, the groups of rows that are dealt out as one: a class, or where there are domains a class in a domain."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,12 @@ class Domains:
     names: tuple[str, ...]
     #: For each training row, an index into `names`.
     of_row: Indices
+    #: The same for the test rows, if a run is to be scored.
+    of_test_row: Indices | None = None
+    #: Whether their order means something, as that of years does. If not, the seed shuffles it.
+    ordered: bool = True
+    #: What is known of each, for stream.json.
+    facts: list[dict[str, Any]] | None = None
 
 
 def strata_of(labels: Indices, classes: int, domains: Indices | None) -> Indices:

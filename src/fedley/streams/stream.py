@@ -40,6 +40,8 @@ class Stream:
     domains: Domains | None = None
     #: The released stream that this is, if any.
     name: str | None = None
+    #: How many assays the data has, if its classes only serve to deal it out.
+    assays: int | None = None
 
     def __repr__(self) -> str:
         return f"Stream(clients={self.clients}, tasks={len(self.tasks)}, digest={self.digest[:12]!r})"
@@ -106,7 +108,7 @@ class Stream:
     @cached_property
     def task_of_class(self) -> Indices:
         """The task that brings each class in. Domains share every class, so there it is the first."""
-        return self.task_of_stratum[: len(self.classes)]
+        return np.zeros(len(self.classes), np.int64) if self.domains else self.task_of_stratum
 
     @cached_property
     def task_of_stratum(self) -> Indices:
@@ -166,6 +168,7 @@ class Stream:
             "name": self.name,
             "settings": self.settings,
             "classes": self.classes,
+            "assays": self.assays,
             "sites": self.sites,
             "domains": self.domains.names if self.domains else None,
             "tasks": self.tasks,
@@ -174,6 +177,7 @@ class Stream:
             "orders": self.orders.tolist(),
             "counts": self.counts.tolist(),
             "domain_counts": self._by_domain().sum(axis=2).tolist() if self.domains else None,
+            "domain_facts": self.domains.facts if self.domains else None,
             "owners": [each.tolist() for each in self._owners_by_stratum()],
         }
 

@@ -12,6 +12,7 @@ from fedley.engine.loop import RoundLoop
 from fedley.engine.pool import Pool
 from fedley.records.run import MODEL, REPORT, SUMMARY, Run
 from fedley.report.run_report import write_run_report
+from fedley.report.wording import tracked_score
 from fedley.studies import folder as folders
 from fedley.studies.display import Display
 from fedley.studies.model_file import save_model
@@ -110,6 +111,6 @@ def _in_brief(record: Mapping[str, Any]) -> str:
     words = [] if record["returned"] else ["no update"]
     if loss is not None:
         words.append(f"loss {loss:.3f}" if abs(loss) < 1e4 else f"loss {loss:.2e}")
-    if "accuracy" in record:
-        words.append(f"accuracy {record['accuracy']:.1%}")
+    if record.get((score := tracked_score(record)).key) is not None:
+        words.append(f"{score.name} {record[score.key]:.1%}")
     return "  ".join(words)

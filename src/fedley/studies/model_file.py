@@ -18,8 +18,10 @@ from fedley.methods import name_or_reference
 from fedley.models import MODELS
 from fedley.parts.state import Values
 from fedley.studies.recipe import settings_of
+from fedley.training.graph_batch import trial_graphs
 from fedley.training.hardware import own_randomness
 from fedley.training.network import Network
+from fedley.training.samples import Inputs
 
 MODEL_FORMAT = 1
 _INPUTS, _TRIAL, _SERVER, _CLIENT = "inputs", "trial", "server", "client."
@@ -42,9 +44,14 @@ class SavedModel:
 def trial_logits(network: Network, input_shape: tuple[int, ...]) -> Tensor | None:
     """What the model makes of some fixed noise, or None if that is random or not finite."""
     noise = frozen_rng("trial inputs").standard_normal((4, *input_shape))
-    inputs = torch.tensor(noise, dtype=torch.float32, device=network.device)
+
+    def inputs() -> Inputs:
+        if network.blueprint.takes_graphs:
+            return trial_graphs(len(noise), network.device)
+        return network.arrange(torch.tensor(noise, dtype=torch.float32, device=network.device))
+
     with own_randomness():
-        first, second = (network.module.eval()(network.arrange(inputs.clone())).float().cpu() for _ in range(2))
+        first, second = (network.module.eval()(inputs()).float().cpu() for _ in range(2))
     return first.clone() if first.isfinite().all() and torch.allclose(first, second) else None
 
 
@@ -61,7 +68,8 @@ def save_model(path: Path, federation: Federation, settings: Settings) -> None:
         "norm": settings.norm,
         "seed": settings.seed,
         "input_shape": dataset.input_shape,
-        "classes": dataset.classes,
+        "classes": dataset.outputs,
+        **({"assays": True} if dataset.assays else {}),
         "task_of_class": world.blueprint.task_of_class,
         "sites": world.stream.sites,
         "encoding": dataset.encoding,

@@ -11,11 +11,13 @@ from fedley.core.errors import Refused, unknown_name
 from fedley.core.settings import Settings
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.data import Dataset, load_dataset
+from fedley.data.molecules.domains import describe_domains, scaffold_domains
 from fedley.streams.build import build_stream
 from fedley.streams.released import Released, find_released, released_name, released_streams
-from fedley.streams.saved import load_stream
+from fedley.streams.saved import load_stream, saved_domains
 from fedley.streams.strata import Domains
 from fedley.streams.stream import Stream
+from fedley.studies.defaults import training_defaults
 from fedley.studies.request import Request, absolute
 
 
@@ -34,10 +36,14 @@ def populate(request: Request, dataset: Dataset | None = None) -> Population:
     # Before the data is read, which may mean a download.
     source = None if settings.stream is None else _find(settings.stream, given.get("stream_seed", settings.seed))
     dataset = dataset or load_dataset(settings, request.data)
-    labels, domains = dataset.train.labels, _domains_of(dataset)
+    labels = dataset.train.labels
+    domains = _domains_of(dataset, saved_domains(source) if isinstance(source, Path) else settings.tasks)
     paths = {"data": absolute(settings.data) if request.data is None else settings.data}
     if source is None:
-        stream = build_stream(settings, labels, dataset.classes, dataset.sites, dataset.train.sites, domains)
+        # Beside assays, classes only sort the samples, and a reserve equal by class would be nearly all positives.
+        stream = build_stream(
+            settings, labels, dataset.classes, dataset.sites, dataset.train.sites, domains, not dataset.assays
+        )
     elif isinstance(source, Released):
         stream = _build_released(source, dataset)
         _check_agreement(stream, dataset, given, source.name)
@@ -46,9 +52,12 @@ def populate(request: Request, dataset: Dataset | None = None) -> Population:
         _check_agreement(stream, dataset, given, str(source))
         paths["stream"] = str(source.absolute())
 
-    stream = replace(stream, name=released_name(stream.digest, dataset.name))
+    assays = len(dataset.assays) if dataset.assays else None
+    stream = replace(stream, name=released_name(stream.digest, dataset.name), assays=assays)
     shape = {key: stream.settings[key] for key in STREAM_SHAPE if stream.settings[key] is not None}
-    return Population(settings.model_copy(update=shape | paths), dataset, stream, tuple(_warnings(stream, given)))
+    defaults, warnings = training_defaults(settings, dataset)
+    settings = settings.model_copy(update=shape | paths | defaults)
+    return Population(settings, dataset, stream, (*_warnings(stream, given), *warnings))
 
 
 def _find(name: str, seed: int) -> Released | Path:
@@ -61,9 +70,15 @@ def _find(name: str, seed: int) -> Released | Path:
     return path
 
 
-def _domains_of(dataset: Dataset) -> Domains | None:
-    names, of_row = dataset.domains, dataset.train.domains
-    return None if names is None or of_row is None else Domains(names, of_row)
+def _domains_of(dataset: Dataset, tasks: int) -> Domains | None:
+    """The data's own, or else one of its scaffolds for each task."""
+    if dataset.domains and dataset.train.domains is not None:
+        return Domains(dataset.domains, dataset.train.domains, dataset.test.domains)
+    if dataset.scaffold_tree is None or tasks < 2:
+        return None
+    of_train, of_test = scaffold_domains(dataset, tasks)
+    names = tuple(f"D{number}" for number in range(tasks))
+    return Domains(names, of_train, of_test, ordered=False, facts=describe_domains(dataset, of_train, of_test))
 
 
 def _build_released(released: Released, dataset: Dataset) -> Stream:

@@ -13,10 +13,11 @@ from fedley.core.settings import Settings
 from fedley.data import Dataset, load_dataset
 from fedley.engine.federation import Federation
 from fedley.engine.pool import Executor, Pool
-from fedley.engine.scored import scored_tasks
+from fedley.engine.scored import scored_targets, scored_tasks
 from fedley.engine.store import ClientStore
 from fedley.engine.traffic import Attendance, Links
-from fedley.models import MODELS, find_model
+from fedley.models import GINS, MODELS, find_model
+from fedley.parts.method import Method
 from fedley.parts.proxy import altered
 from fedley.parts.world import World
 from fedley.records.run import CHECKPOINT
@@ -58,10 +59,12 @@ def set_up(request: Request, population: Population) -> Setup:
     settings, dataset = population.settings, population.dataset
     method, device = build_method(request), choose_device(settings.device)
     model = find_model(request.model, settings.norm) if isinstance(request.model, str) else request.model
+    _check_fit(method, dataset, settings.model, takes_graphs=settings.model in GINS)
     with worker_conditions():
         blueprint = draw_up(
-            model, dataset.input_shape, len(dataset.classes), settings.seed, population.stream.task_of_class
+            model, dataset.input_shape, len(dataset.outputs), settings.seed, population.stream.task_of_class
         )
+        _check_fit(method, dataset, settings.model, blueprint.takes_graphs)
         resident = fits_on_device(device, dataset.train.inputs.nbytes + dataset.test.inputs.nbytes)
         if method.pools:
             settings = settings.model_copy(update=_NO_NETWORK)
@@ -74,7 +77,7 @@ def set_up(request: Request, population: Population) -> Setup:
         code = code_digest(method, None) if settings.model in MODELS else code_digest(method, blueprint.module, model)
         data = dataset.digest + (other.digest if other else "")
         identity = Identity.of(config, method.parts, data, population.stream.digest, code)
-        setup = Setup(settings, world, config, identity, population.warnings + _warnings(world))
+        setup = Setup(settings, world, config, identity, population.warnings + _unscored(world) + _warnings(world))
         with Pool(1) as pool:
             pool.bind(world, print)
             federation = setup.federation(pool, Path())
@@ -103,6 +106,21 @@ def _config(settings: Settings, world: World) -> dict[str, Any]:
     return values
 
 
+def _check_fit(method: Method, dataset: Dataset, model: str, takes_graphs: bool) -> None:
+    if takes_graphs and dataset.train.graphs is None:
+        raise Refused(
+            f"The model {model} takes molecules' graphs, and {dataset.name} has none. Give a table with a column "
+            "smiles, or use another model, such as mlp."
+        )
+    for part in method.parts if dataset.assays else ():
+        if part.needs_one_class or part.needs_class_tasks or part.uses_generator:
+            raise Refused(
+                f"{part.name} needs one class a sample, but a molecule of {dataset.name} has an outcome for each "
+                "assay instead, or none where it was not measured. Use a method such as fedprox, fedlbw, replay, "
+                "derpp, ewc, power or motion."
+            )
+
+
 def _check_scorable(world: World) -> None:
     stream = world.stream
     if not stream.counts.any():
@@ -116,6 +134,18 @@ def _check_scorable(world: World) -> None:
                 "reserve, such as to 0.1; a class needs 10 training samples to spare one."
             )
         raise Refused(f"Task {task} ({classes}) has no test samples, so no score. Lower tasks, or add some.")
+
+
+def _unscored(world: World) -> tuple[str, ...]:
+    if (targets := scored_targets(world)) is None:
+        return ()
+    tasks, count = scored_tasks(world), len(world.stream.tasks)
+    of_tasks = (targets[tasks == task] for task in range(count))
+    lacking = [task for task, own in enumerate(of_tasks) if not ((own == 1).any(0) & (own == 0).any(0)).any()]
+    cause = f"assay has both outcomes among the {world.settings.score_on} molecules"
+    if len(lacking) == count:
+        return (f"No {cause}{' of any one task' * (count > 1)}, so AP will be undefined.",)
+    return (f"AP leaves out the tasks in which no {cause}: {some_of(lacking)}.",) if lacking else ()
 
 
 def _proxy_data(settings: Settings) -> Dataset | None:

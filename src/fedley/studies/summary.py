@@ -11,13 +11,13 @@ import torch
 from fedley.core.settings import PROXY_KEYS
 from fedley.core.version import VERSION
 from fedley.engine.checkpoint import History
-from fedley.engine.evaluation import own_rows
+from fedley.engine.evaluation import final_scores_of
 from fedley.engine.federation import Federation
 from fedley.parts.state import total_size
 from fedley.parts.world import World
 from fedley.records.run import RUN_FORMAT
 from fedley.studies.alignment import describe_proxy
-from fedley.training.metrics import SCORES, final_scores
+from fedley.training.metrics import SCORES
 
 
 def summarise(
@@ -28,7 +28,7 @@ def summarise(
     if dataset.pretrained:
         assumes["pretrained"] = " ".join(filter(None, [dataset.pretrained, assumes.get("pretrained")]))
     drifts = [record["drift"] for record in rounds if record["drift"] is not None]
-    scores = dict.fromkeys(SCORES) if divergence else final_scores(history.tallies, world.stream, own_rows(world))
+    scores = dict.fromkeys(SCORES) if divergence else final_scores_of(world, history.tallies)
     return {
         "format": RUN_FORMAT,
         "status": "diverged" if divergence else "finished",
@@ -57,7 +57,7 @@ def summarise(
         "stream_digest": world.stream.digest,
         "assumes": assumes,
         "protocol": {
-            "metric": "accuracy",
+            "metric": "ap" if dataset.assays else "accuracy",
             "scored_on": "validation" if world.validating else "test",
             "task_id": "task_id" in assumes,
             "pretrained": "pretrained" in assumes,
@@ -76,8 +76,9 @@ def summarise(
 def _task_aware(world: World, history: History) -> dict[str, Any] | None:
     if not history.aware_tallies:
         return None
-    scores = final_scores(history.aware_tallies, world.stream, own_rows(world))
-    return {key: scores[key] for key in ("accuracy", "afa", "af", "b10")}
+    scores = final_scores_of(world, history.aware_tallies)
+    keys = ("ap", "ap_forgetting", "pooled_ap") if world.dataset.assays else ("accuracy", "afa", "af")
+    return {key: scores[key] for key in (*keys, "b10")}
 
 
 def _memory(federation: Federation) -> dict[str, float]:
@@ -87,7 +88,7 @@ def _memory(federation: Federation) -> dict[str, float]:
     for name, state in federation.store.everything():
         samples += world.method.part(name).kept(state)
         size += total_size(state)
-    size += samples * world.dataset.train.inputs[0].nbytes
+    size += round(samples * world.train.sample_bytes)
     clients = int(world.stream.counts.any(axis=1).sum())
     return {"memory_samples": samples / clients, "memory_bytes": size / clients}
 

@@ -10,7 +10,7 @@ from fedley.core.errors import missing_extra
 from fedley.records.run import Run
 
 FOLDER = "tensorboard"
-_SCALARS = ("loss", "accuracy", "bytes_up", "bytes_down", "synthetic_samples")
+_SCALARS = ("loss", "accuracy", "ap", "pooled_ap", "bytes_up", "bytes_down", "synthetic_samples")
 
 
 def require_tensorboard() -> None:

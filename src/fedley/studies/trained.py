@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from fedley.studies.model_file import SavedModel, load_model, trial_logits
 from fedley.studies.recipe import build_part
 from fedley.training.blueprint import draw_up
 from fedley.training.network import Network
-from fedley.training.samples import Source, Standardiser
+from fedley.training.samples import Standardiser, source_of
 
 #: Far more than devices differ by in float32, as a share of the largest logit.
 _ROUNDING = 1e-3
@@ -34,12 +35,16 @@ _RUNS_LISTED = 10
 class Predictions:
     #: Each sample's row number, from 1, or its file's relative name.
     names: tuple[str, ...]
-    #: Each sample's predicted class, by its name in the training data.
+    #: Each sample's predicted class, by its name in the training data; for a molecule, the assays in which it is
+    #: more likely positive than not, joined by "; ".
     labels: tuple[str, ...]
     #: Sample × class, in the order of `TrainedModel.classes`: the softmax of the scores, not calibrated.
+    #: For molecules, sample × assay: each score's sigmoid.
     probabilities: NDArray[np.float32]
     #: What the reader understood or left out.
     notes: tuple[str, ...]
+    #: Each molecule as it was given.
+    smiles: tuple[str, ...] | None = None
 
 
 class TrainedModel:
@@ -48,6 +53,8 @@ class TrainedModel:
     def __init__(self, saved: SavedModel, model: ModelFunction, predictor: Part | None) -> None:
         self._saved, self._predictor = saved, predictor
         self.classes: tuple[str, ...] = tuple(saved.header["classes"])
+        #: Whether `classes` are assays, any number of which may be positive.
+        self.has_assays: bool = saved.header.get("assays", False)
         shape = tuple(saved.header["input_shape"])
         self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
         # The run's seed brings back any random tensor that the state_dict leaves out.
@@ -73,19 +80,24 @@ class TrainedModel:
     def predict(self, data: object, client: int | str | None = None) -> Predictions:
         """`data` is a path, a named data set (its test split), an array, a table or a torch Dataset.
 
+        A run on molecules also takes a list of SMILES.
         `client` is a client's number or a site's name, where models are personal.
         """
         state = self._state(client)
         found = read_unlabelled(data, self._saved.header["encoding"])
         rows = np.arange(len(found.inputs))
-        source = Source(Split(found.inputs, np.zeros_like(rows)), self._standardise, len(self.classes), False)
+        split = Split(found.inputs, np.zeros_like(rows), graphs=found.graphs)
+        source = source_of(split, self._standardise, len(self.classes), False, self._network.blueprint.takes_graphs)
         scores = class_scores(self._network, self._predictor, state, source.samples(rows))
-        probabilities = scores.softmax(1)
+        probabilities = scores.sigmoid() if self.has_assays else scores.softmax(1)
         if len(broken := torch.nonzero(probabilities.isnan().any(1)).flatten()):
             names = some_of(found.names[row] for row in broken.tolist())
             raise Refused(f"The model's scores overflow on {names}. Check the units of those samples.")
-        labels = tuple(self.classes[label] for label in scores.argmax(1).tolist())
-        return Predictions(found.names, labels, probabilities.numpy(), found.notes)
+        if self.has_assays:
+            labels = tuple("; ".join(compress(self.classes, positive)) for positive in (scores > 0).numpy())
+        else:
+            labels = tuple(self.classes[label] for label in scores.argmax(1).tolist())
+        return Predictions(found.names, labels, probabilities.numpy(), found.notes, found.smiles)
 
     def _state(self, client: int | str | None) -> Values:
         saved = self._saved

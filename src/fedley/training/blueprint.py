@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from fedley.core.errors import FedleyError, Refused
 from fedley.core.randomness import keyed_seed
 from fedley.models import ModelFunction
+from fedley.training.graph_batch import trial_graphs
+from fedley.training.samples import Inputs
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,24 @@ class Blueprint:
     #: Each class's task.
     task_of_class: tuple[int, ...]
 
+    @property
+    def takes_graphs(self) -> bool:
+        return _takes_graphs(self.module)
+
 
 def draw_up(
     function: ModelFunction, input_shape: tuple[int, ...], outputs: int, seed: int, task_of_class: Iterable[int] = ()
 ) -> Blueprint:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
+        batch = f"a batch of shape (n, {', '.join(map(str, input_shape))})"
         try:
             module = function(input_shape, outputs)
             if not isinstance(module, nn.Module):
                 raise TypeError(f"it returned {type(module).__name__}")
-            inputs = torch.randn(2, *input_shape)
+            inputs: Inputs = torch.randn(2, *input_shape)
+            if _takes_graphs(module):
+                inputs, batch = trial_graphs(2, torch.device("cpu")), "a batch of n graphs"
             with torch.no_grad():
                 # This also gives lazy layers their shapes.
                 module.cpu().float().eval()(inputs)
@@ -48,15 +57,19 @@ def draw_up(
         except Exception as error:
             raise Refused(
                 f"The model does not fit the data ({type(error).__name__}: {error}). It should be a function "
-                f"(input_shape, outputs) -> nn.Module, whose module maps a batch of shape (n, "
-                f"{', '.join(map(str, input_shape))}) to trainable logits of shape (n, {outputs})."
+                f"(input_shape, outputs) -> nn.Module, whose module maps {batch} to trainable logits of shape "
+                f"(n, {outputs})."
             ) from error
         return Blueprint(
             module, outputs, _runs_channels_last(module, inputs, outputs), head, cost, tuple(map(int, task_of_class))
         )
 
 
-def _trial(module: nn.Module, inputs: Tensor, outputs: int) -> tuple[str | None, int]:
+def _takes_graphs(module: nn.Module) -> bool:
+    return bool(getattr(module, "takes_graphs", False))
+
+
+def _trial(module: nn.Module, inputs: Inputs, outputs: int) -> tuple[str | None, int]:
     head, cost = None, 0
     names = {layer: name for name, layer in module.named_modules()}
 
@@ -78,8 +91,12 @@ def _trial(module: nn.Module, inputs: Tensor, outputs: int) -> tuple[str | None,
     return head, max(cost, sum(parameter.numel() for parameter in module.parameters()))
 
 
-def _runs_channels_last(module: nn.Module, inputs: Tensor, outputs: int) -> bool:
-    if inputs.dim() != 4 or not any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+def _runs_channels_last(module: nn.Module, inputs: Inputs, outputs: int) -> bool:
+    if (
+        _takes_graphs(module)
+        or inputs.dim() != 4
+        or not any(isinstance(layer, nn.Conv2d) for layer in module.modules())
+    ):
         return False
     try:
         converted = copy.deepcopy(module).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -12,7 +12,10 @@ from fedley.streams.stream import Stream
 
 Floats = NDArray[np.float64]
 
-SCORES = ("accuracy", "afa", "af", "b10", "ap", "ap_forgetting", "per_class", "per_client", "task_scores")
+SCORES = (
+    *("accuracy", "afa", "af", "b10", "ap", "ap_forgetting", "pooled_ap", "ap_chance", "pooled_ap_chance"),
+    *("per_class", "per_assay", "per_client", "task_scores", "task_chance", "task_assays"),
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Tally:
     @property
     def accuracy(self) -> float:
         return float(self.hits.sum() / self.totals.sum())
+
+    @property
+    def headline(self) -> dict[str, float | None]:
+        """For a round's line of rounds.jsonl."""
+        return {"accuracy": self.accuracy}
 
 
 def final_scores(stages: list[Tally], stream: Stream, own_rows: bool) -> dict[str, Any]:
@@ -43,8 +51,8 @@ def final_scores(stages: list[Tally], stream: Stream, own_rows: bool) -> dict[st
         "afa": float(task_scores[-1].mean()),
         "af": average_forgetting(by_task, stream.orders),
         "b10": worst_tenth(per_client),
-        "per_class": dict(zip(stream.classes, _with_nulls(per_class), strict=True)),
-        "per_client": _with_nulls(per_client),
+        "per_class": dict(zip(stream.classes, with_nulls(per_class), strict=True)),
+        "per_client": with_nulls(per_client),
         "task_scores": task_scores.tolist(),
     }
 
@@ -85,5 +93,5 @@ def _ratio(part: Any, whole: Any) -> Floats:
     return np.where(whole > 0, part / np.maximum(whole, 1), np.nan)
 
 
-def _with_nulls(values: Floats) -> list[float | None]:
+def with_nulls(values: Floats) -> list[float | None]:
     return [None if math.isnan(value) else value for value in values.tolist()]

@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from fedley.training.blueprint import Blueprint
 from fedley.training.products import fast_products
-from fedley.training.samples import Indices, Samples
+from fedley.training.samples import Indices, Inputs, Samples
 from fedley.training.weights import Weights
 
 #: The logit of a class that nobody has reached. Finite, so that a softmax's 0 times it is 0.
@@ -72,7 +72,7 @@ class Network:
             for name, tensor in layer.named_buffers(recurse=False)
         ]
 
-    def __call__(self, inputs: Tensor) -> Outputs:
+    def __call__(self, inputs: Inputs) -> Outputs:
         seen: list[Tensor] = []
         if self.blueprint.head is None:
             return Outputs(self.mask(self.module(self.arrange(inputs)).float()))
@@ -113,7 +113,7 @@ class Network:
         return self._views(vector, self.trainable)
 
     @torch.no_grad()
-    def infer(self, samples: Samples, function: Callable[[Tensor], Tensor]) -> Tensor:
+    def infer(self, samples: Samples, function: Callable[[Inputs], Tensor]) -> Tensor:
         training = [layer for layer in self.module.modules() if layer.training]
         self.module.eval()
         size = self.largest_pass(samples)
@@ -124,7 +124,7 @@ class Network:
         return torch.cat(results)
 
     @torch.no_grad()
-    def logits_of(self, inputs: Tensor) -> Tensor:
+    def logits_of(self, inputs: Inputs) -> Tensor:
         """As `logits`, for inputs that fit one pass."""
         with self.fast_products(len(inputs)):
             return self.mask(self.module.eval()(self.arrange(inputs)).float())
@@ -160,7 +160,8 @@ class Network:
     def reach(self, classes: Indices) -> None:
         """Mask every class but these."""
         self.hidden = None
-        if len(classes) < self.blueprint.outputs:
+        # Where the outputs are assays, the classes are another matter, and are all reached from the start.
+        if len(classes) < (len(self.task_of_class) or self.blueprint.outputs):
             hidden = torch.ones(self.blueprint.outputs, dtype=torch.bool)
             hidden[classes.tolist()] = False
             self.hidden = hidden.to(self.device)
@@ -168,7 +169,7 @@ class Network:
     def mask(self, logits: Tensor) -> Tensor:
         return logits if self.hidden is None else logits.masked_fill(self.hidden, MASKED)
 
-    def arrange(self, inputs: Tensor) -> Tensor:
+    def arrange(self, inputs: Inputs) -> Inputs:
         if not self.blueprint.channels_last:
             return inputs
         # contiguous() would leave one-channel images with strides that read as channels-first.

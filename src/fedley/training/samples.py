@@ -10,9 +10,12 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from fedley.data.dataset import Split
+from fedley.data.dataset import UNMEASURED, Split
+from fedley.training.graph_batch import GraphBatch
 
 Indices = NDArray[np.int64]
+#: What a model is called on: a `Tensor`, or a `GraphBatch` if it takes graphs.
+Inputs = Any
 
 #: Bounds the memory of one forward pass, and of the inputs that a client prepares at once.
 CHUNK_VALUES = 2_000_000
@@ -45,7 +48,7 @@ class Source:
     """A split's inputs. With `resident` they are copied to the device once, and gathered there."""
 
     def __init__(self, split: Split, standardise: Standardiser, classes: int, resident: bool) -> None:
-        self.labels = split.labels
+        self.labels, self._targets = split.labels, split.targets
         self.standardise = standardise
         self.classes = classes
         self.device = standardise.mean.device
@@ -54,6 +57,24 @@ class Source:
         self.chunk = max(1, CHUNK_VALUES // int(np.prod(self.shape)))
         self.raw = np.asarray(split.inputs)
         self._resident = torch.tensor(self.raw, device=self.device) if resident else None
+
+    @property
+    def sample_bytes(self) -> float:
+        return float(self.raw[0].nbytes)
+
+    def inputs(self, rows: Indices, made: Tensor | None) -> Inputs:
+        """Standardised. A row ~i stands for row i of `made`."""
+        raw = self.gather(np.maximum(rows, 0))
+        if made is not None:
+            places = np.flatnonzero(rows < 0)
+            raw.index_copy_(0, self.on_device(places), made.index_select(0, self.on_device(~rows[places])))
+        return self.standardise(raw)
+
+    def targets(self, rows: Indices, labels: Indices) -> Tensor:
+        if self._targets is None:
+            return self.on_device(labels)
+        outcomes = np.asarray(self._targets)[rows]
+        return self.on_device(np.where(outcomes == UNMEASURED, np.nan, outcomes).astype(np.float32))
 
     def gather(self, rows: Indices) -> Tensor:
         if self._resident is None:
@@ -78,9 +99,30 @@ class Source:
         return Samples(self, ~np.arange(len(labels)), labels, origins, raw.to(self.device))
 
 
+class GraphSource(Source):
+    """The same samples, for a model that takes graphs."""
+
+    def __init__(self, split: Split, standardise: Standardiser, classes: int) -> None:
+        super().__init__(split, standardise, classes, resident=False)
+        assert split.graphs is not None
+        self._graphs = split.graphs
+
+    @property
+    def sample_bytes(self) -> float:
+        return self._graphs.nbytes / len(self._graphs)
+
+    def inputs(self, rows: Indices, made: Tensor | None) -> Inputs:
+        return GraphBatch.of(self._graphs.take(rows), self.device)
+
+
+def source_of(split: Split, standardise: Standardiser, classes: int, resident: bool, graphs: bool) -> Source:
+    return GraphSource(split, standardise, classes) if graphs else Source(split, standardise, classes, resident)
+
+
 @dataclass(frozen=True)
 class Batch:
-    inputs: Tensor
+    inputs: Inputs
+    #: As `Samples.targets`.
     labels: Tensor
     #: Each sample's `Origin`.
     origins: Tensor
@@ -139,18 +181,17 @@ class Samples:
         """The samples of each class of the data set."""
         return np.bincount(self.labels, minlength=self.source.classes)
 
-    def inputs(self) -> Tensor:
+    def inputs(self) -> Inputs:
         """All the inputs, standardised. For many samples, `batches` needs less memory."""
-        raw = self.source.gather(np.maximum(self.rows, 0))
-        if self.made is not None:
-            places = np.flatnonzero(self.rows < 0)
-            chosen = self.made.index_select(0, self.source.on_device(~self.rows[places]))
-            raw.index_copy_(0, self.source.on_device(places), chosen)
-        return self.source.standardise(raw)
+        return self.source.inputs(self.rows, self.made)
+
+    def targets(self) -> Tensor:
+        """What `loss_of` takes: the classes, or sample × assay with 1, 0, and NaN where it was not measured."""
+        return self.source.targets(self.rows, self.labels)
 
     def batch(self, positions: Indices) -> Batch:
         chosen, on_device = self[positions], self.source.on_device
-        return Batch(chosen.inputs(), on_device(chosen.labels), on_device(chosen.origins), on_device(positions))
+        return Batch(chosen.inputs(), chosen.targets(), on_device(chosen.origins), on_device(positions))
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         """The samples in order."""

@@ -56,6 +56,7 @@ class LocalPlan:
     weight_decay: float = 0.0
     clip_norm: float | None = None
     augment: str = "none"
+    full_batches: bool = False
 
     @classmethod
     def of(cls, settings: Settings, round: int = 1) -> "LocalPlan":
@@ -79,10 +80,15 @@ class LocalPlan:
             one_pass[-2:] = [self.batch_size + 1]
         passes = math.ceil(self.local_steps / len(one_pass)) if self.local_steps else self.epochs
         sizes = (one_pass * passes)[: self.local_steps]
+        if self.full_batches and self.local_steps:
+            sizes = [self.batch_size] * self.local_steps
+            passes = math.ceil(sum(sizes) / len(samples))
         order = np.concatenate([rng.permutation(len(samples)) for _ in range(passes)])
         moves = None if self.augment == "none" else draw_moves(rng, sum(sizes), samples.source.shape, self.augment)
         return Schedule(samples, order[: sum(sizes)], sizes, moves)
 
     def workload(self, sizes: Indices) -> Indices:
         """About how many samples clients of these sizes train on in a round."""
+        if self.full_batches and self.local_steps:
+            return np.full_like(sizes, self.batch_size * self.local_steps)
         return np.minimum(sizes, self.batch_size) * self.local_steps if self.local_steps else sizes * self.epochs

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from fedley.training.losses import own_loss
 from fedley.training.network import Network, Outputs
 from fedley.training.samples import Batch
 from fedley.training.schedule import LocalPlan, Schedule
@@ -48,10 +48,7 @@ def train(network: Network, schedule: Schedule, plan: LocalPlan, pull: Pull, hoo
     for batch in training_batches(network, schedule):
         with torch.enable_grad(), arithmetic(network, plan):
             outputs = network(batch.inputs)
-            if hooks.objective:
-                objective = hooks.objective(batch, outputs)
-            else:
-                objective = cross_entropy(outputs.logits, batch.labels)
+            objective = hooks.objective(batch, outputs) if hooks.objective else own_loss(outputs.logits, batch.labels)
             loss = sum((penalty(batch, outputs) for penalty in hooks.penalties), objective)
         gradients = torch.autograd.grad(loss, network.trainable, materialize_grads=True)
         network.reclaim()

@@ -16,15 +16,16 @@ from fedley.data.arrays import array_pairs, label_values
 from fedley.data.assembly import assemble
 from fedley.data.dataset import Dataset
 from fedley.data.division import Division, divide
-from fedley.data.labels import Coded
 from fedley.data.members import Member, SplitName
 from fedley.data.memory import is_table
+from fedley.data.molecules.columns import SMILES, find_smiles, outcome_columns
 from fedley.data.pictures import decode_pictures
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.features import learn_features
 from fedley.data.tables.files import by_split, read_tables
 from fedley.data.tables.numbers import GAP_WORDS, SPREADSHEET_ERRORS, NumberReader
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
+from fedley.data.tables.roles import coded, complete_rows, filled, group_column, listed
 from fedley.data.tables.table import Table, stack
 from fedley.data.tables.words import Words, read_words
 
@@ -34,7 +35,7 @@ _TEST_SPLITS: tuple[SplitName, ...] = ("test", "validation")
 
 
 def dataset_from_files(name: str, members: Sequence[Member], settings: DataSettings) -> Dataset:
-    expected = [settings.label] if settings.label else _USUAL_LABELS
+    expected = [SMILES, *([settings.label] if settings.label else _USUAL_LABELS)]
     splits = by_split(members)
     used = list(splits["train"])
     tables = [read_tables(used, expected, settings.sheet)]
@@ -44,7 +45,7 @@ def dataset_from_files(name: str, members: Sequence[Member], settings: DataSetti
         if split in splits:
             table = read_tables(splits[split], expected, settings.sheet)
             # Competitions and benchmarks often withhold their test labels.
-            if (found := table.find(label)) and any(read_words(table, found).texts):
+            if _has_labels(table, label):
                 tables.append(table)
                 used += splits[split]
                 if split != "test":
@@ -78,13 +79,19 @@ def dataset_from_frames_and_labels(arrays: Mapping[str, Any], settings: DataSett
 
 
 def _dataset(
-    name: str, tables: Sequence[Table], label: str, settings: DataSettings, file_notes: Sequence[str] = ()
+    name: str, tables: Sequence[Table], label: str | None, settings: DataSettings, file_notes: Sequence[str] = ()
 ) -> Dataset:
     table = stack(tables)
-    site = _group_column(table, settings.client_column, "client", label)
-    domain = _group_column(table, settings.domain_column, "domain", label)
-    ignored = _listed(table, settings.ignore_columns, "--ignore-columns")
-    categorical = _listed(table, settings.categorical_columns, "--categorical-columns")
+    if smiles := _smiles_column(tables[0], settings):
+        from fedley.data.molecules.dataset import molecule_dataset
+
+        settings = settings.model_copy(update={"label": label}) if label == _GIVEN_LABEL else settings
+        return molecule_dataset(name, table, smiles, settings, file_notes, np.arange(len(table)) >= len(tables[0]))
+    assert label is not None
+    site = group_column(table, settings.client_column, "client", [label])
+    domain = group_column(table, settings.domain_column, "domain", [label])
+    ignored = listed(table, settings.ignore_columns, "--ignore-columns")
+    categorical = listed(table, settings.categorical_columns, "--categorical-columns")
     columns = [column for column in table.columns if column not in (label, site, domain, *ignored)]
     roles = [
         f"{role}: {column}." for role, column in (("Label", label), ("Sites", site), ("Domains", domain)) if column
@@ -95,11 +102,11 @@ def _dataset(
     groups = {
         kind: read_words(table, column) if column else None for kind, column in (("site", site), ("domain", domain))
     }
-    rows = _complete_rows(table, label, label_words, groups, notes)
+    rows = complete_rows(table, _labelled(table, label, label_words, notes), groups, notes)
 
     def divided(rows: NDArray[np.intp]) -> Division:
-        classes = _coded(label_words, rows, table.declared_classes.get(label))
-        sites, domains = (_coded(words, rows, None) if words else None for words in groups.values())
+        classes = coded(label_words, rows, table.declared_classes.get(label))
+        sites, domains = (coded(words, rows, None) if words else None for words in groups.values())
         return divide(classes, sites, rows >= len(tables[0]), domains)
 
     if pictures := find_picture_column(table, columns):
@@ -128,7 +135,21 @@ def _dataset(
     )
 
 
-def _label_column(table: Table, settings: DataSettings) -> str:
+def _smiles_column(table: Table, settings: DataSettings) -> str | None:
+    column = find_smiles(table)
+    return None if column is None or column in listed(table, settings.ignore_columns, "--ignore-columns") else column
+
+
+def _has_labels(table: Table, label: str | None) -> bool:
+    if label is None:
+        return bool(outcome_columns(table))
+    return bool((found := table.find(label)) and any(read_words(table, found).texts))
+
+
+def _label_column(table: Table, settings: DataSettings) -> str | None:
+    """None for molecules, which may have many."""
+    if _smiles_column(table, settings):
+        return None
     columns = list(table.columns)
     if len(columns) == 1:
         raise Refused(
@@ -152,23 +173,7 @@ def _label_column(table: Table, settings: DataSettings) -> str:
     return likely[0]
 
 
-def _group_column(table: Table, name: str | None, kind: str, label: str) -> str | None:
-    column = None if name is None else table.require(name, f"--{kind}-column")
-    if column == label:
-        raise Refused(f"{label!r} is both the label and the {kind} column. Name two different columns.")
-    return column
-
-
-def _listed(table: Table, names: str | None, flag: str) -> list[str]:
-    if names and (whole := table.find(names)):  # a name with a comma in it
-        return [whole]
-    return [table.require(name.strip(), flag) for name in (names or "").split(",") if name.strip()]
-
-
-def _complete_rows(
-    table: Table, label: str, label_words: Words, groups: Mapping[str, Words | None], notes: list[str]
-) -> NDArray[np.intp]:
-    """The rows that have a label, and a site and a domain if there are such."""
+def _labelled(table: Table, label: str, label_words: Words, notes: list[str]) -> NDArray[np.bool_]:
     texts = label_words.texts
     gap_like = [text for text in texts if text.lower() in GAP_WORDS]
     if label in table.declared_classes:
@@ -179,26 +184,5 @@ def _complete_rows(
         gaps = {text for text in gap_like if text.lower() in {"", "?", *SPREADSHEET_ERRORS}}
         if kept := [text for text in gap_like if text not in gaps]:
             notes.append(f"Read as classes: {some_of(kept)}. If one means no label, empty those cells.")
-
-    complete = np.ones(len(table), bool)
-    for what, words in {"label": label_words, **groups}.items():
-        if words:
-            missing = gaps if what == "label" else {"", "#N/A"}
-            notes += words.notes
-            lacking = complete & np.array([text in missing for text in words.texts])[words.codes]
-            complete &= ~lacking
-            if not complete.any():
-                raise Refused(f"No row of {table.name} has a {what}. Check that its column is the right one.")
-            if lacking.any():
-                first = table.place(int(lacking.argmax()))
-                notes.append(f"Left out {counted(int(lacking.sum()), 'row')} with no {what}, from {first} on.")
-    return np.flatnonzero(complete)
-
-
-def _coded(words: Words, rows: NDArray[np.intp], declared: Sequence[str] | None) -> Coded:
-    present = labels.from_indices(words.codes[rows], words.texts)
-    if declared is None:
-        return labels.from_values(present.names).take(present.codes)
-    order = list(dict.fromkeys([*declared, *present.names]))
-    index_of = {name: index for index, name in enumerate(order)}
-    return labels.from_indices(np.array([index_of[name] for name in present.names])[present.codes], order)
+    notes += label_words.notes
+    return filled(label_words, gaps)

@@ -44,6 +44,10 @@ class Encoded:
     notes: list[str]
 
 
+def is_id_name(column: str) -> bool:
+    return bool(_ID_NAME.search(column))
+
+
 def learn_features(
     table: Table,
     columns: Sequence[str],
@@ -156,7 +160,7 @@ def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[n
     if not (is_numeric(cells.type) or is_text(cells.type) or pa.types.is_boolean(cells.type)):
         return "neither numbers nor words"
 
-    is_id = bool(_ID_NAME.search(column))
+    is_id = is_id_name(column)
     if not is_id and not _has_leading_zeros(cells):
         numbers = reader.read(column)
         strays = np.intersect1d(numbers.strays, rows)

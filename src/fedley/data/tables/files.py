@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Refused, some_of
 from fedley.data.members import Member, SplitName, split_named, without_wrappers
 from fedley.data.tables.arrow import read_parquet
 from fedley.data.tables.delimited import read_delimited
@@ -27,6 +27,13 @@ def _read(member: Member, expected: Collection[str], sheet: str | None, usual_sh
     if sheet is not None:
         raise Refused(f"--sheet is for workbooks, and {member.path} is not one. Leave it out.")
     return read_parquet(member) if member.suffix in (".parquet", ".pq") else read_delimited(member, expected)
+
+
+def to_predict_on(members: Sequence[Member]) -> tuple[list[Member], list[str]]:
+    """The test split's files if there are such, and a note if there was a choice."""
+    splits = by_split(members)
+    chosen = splits.get("test") or splits.get("validation") or splits["train"]
+    return chosen, [f"Using {some_of(member.path for member in chosen)}."] if len(members) > 1 else []
 
 
 def by_split(members: Sequence[Member]) -> dict[SplitName | None, list[Member]]:

@@ -170,5 +170,7 @@ def _footer_kind(rows: Sequence[Row], header: Sequence[str]) -> str | None:
         return None
     if _TOTAL.fullmatch(tidy(words[0])) and not _filled(cells[:position]):
         return "totals"
+    if position < len(header) and name_key(header[position]).endswith("smiles") and " " not in words[0]:
+        return None  # a molecule yet to be measured
     alone = len(_filled(cells)) == 1 and not _filled(header[:position])
     return "a remark" if alone and (width > 2 or (len(cells) == 1 and width > 1)) else None

@@ -17,7 +17,7 @@ from fedley.data.members import Member
 from fedley.data.pictures import decode_for_run
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.features import Cells, as_float32, encode, stray_refusal
-from fedley.data.tables.files import by_split, read_tables
+from fedley.data.tables.files import read_tables, to_predict_on
 from fedley.data.tables.numbers import NumberReader, is_text
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
 from fedley.data.tables.table import Table, is_numeric
@@ -25,13 +25,10 @@ from fedley.data.tables.words import read_words
 
 
 def unlabelled_from_files(members: Sequence[Member], encoding: dict[str, Any]) -> Unlabelled:
-    splits = by_split(members)
-    chosen = splits.get("test") or splits.get("validation") or splits["train"]
+    chosen, notes = to_predict_on(members)
     expected = [feature["column"] for feature in encoding.get("features", ())]
     found = _from_table(read_tables(chosen, expected, usual_sheet=encoding.get("sheet")), encoding)
-    if len(members) == 1:
-        return found
-    return replace(found, notes=(f"Using {some_of(member.path for member in chosen)}.", *found.notes))
+    return replace(found, notes=(*notes, *found.notes))
 
 
 def unlabelled_from_frame(frame: Any, encoding: dict[str, Any]) -> Unlabelled:

@@ -1,0 +1,1 @@
+"""Tables of SMILES and assay outcomes. RDKit is loaded only to read a file that is not in the cache."""

@@ -1,0 +1,63 @@
+"""The Open Graph Benchmark's molecule archives, such as pcba.zip, packed or not.
+
+The graphs are built again from the SMILES, since scaffolds and fingerprints need those anyway.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.data_settings import DataSettings
+from fedley.core.errors import Refused
+from fedley.core.text import counted
+from fedley.data.dataset import Dataset
+from fedley.data.members import Member
+
+_TABLE = ("mapping", "mol.csv.gz")
+_SPLITS = ("train", "valid", "test")
+
+
+@dataclass(frozen=True)
+class Archive:
+    table: Member
+    #: The files that list each split's rows.
+    splits: list[Member]
+
+
+def find_archive(members: Sequence[Member]) -> Archive | None:
+    table = next((member for member in members if member.path.parts[-2:] == _TABLE), None)
+    if table is None:
+        return None
+    by_path = {member.path: member for member in members}
+    paths = [table.path.parent.parent / "split" / "scaffold" / f"{split}.csv.gz" for split in _SPLITS]
+    for path in paths:
+        if path not in by_path:
+            raise Refused(
+                f"This looks like an OGB archive, but it lacks {path}. Give all of it, or {table.path} alone."
+            )
+    return Archive(table, [by_path[path] for path in paths])
+
+
+def read_archive(name: str, archive: Archive, settings: DataSettings) -> Dataset:
+    from fedley.data.molecules.columns import SMILES
+    from fedley.data.molecules.dataset import molecule_dataset
+    from fedley.data.tables.files import read_tables
+
+    table = read_tables([archive.table], [SMILES], settings.sheet)
+    train, valid, test = (_listed_rows(member, np.asarray(table.numbers) - 1) for member in archive.splits)
+    if (train.astype(int) + valid + test != 1).any():
+        raise Refused(f"The splits of {name} do not list each row of {table.name} once. Download it again.")
+    note = f"OGB's scaffold split. Its {counted(int(valid.sum()), 'validation molecule')} are left out."
+    return molecule_dataset(name, table, table.require(SMILES, "the molecules"), settings, [note], test, ~valid)
+
+
+def _listed_rows(member: Member, numbers: NDArray[np.int64]) -> NDArray[np.bool_]:
+    words = member.read().split()
+    if not all(word.isdigit() and len(word) < 10 for word in words):
+        raise Refused(f"{member.path} should hold a row's number on each line. Download it again.")
+    found = np.isin(numbers, [*map(int, words)])
+    if found.sum() != len(words):
+        raise Refused(f"{member.path} lists rows twice, or rows that the table lacks. Download it again.")
+    return found

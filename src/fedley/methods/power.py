@@ -1,0 +1,189 @@
+"""POWER (Zhu, Hu and Wu, 2025), adapted from the nodes of one graph to whole samples, such as molecules.
+
+A client keeps the samples that cover most of their like, by the mean of its own and the global model's features:
+
+    L = β·loss(current) + (1 − β)·loss(kept)
+
+The server averages by size, and then draws the result toward each client on what that client knows best. A *group* is
+a class, or a task where samples have no one class, and n_kgi is client k's count of group g in stage i:
+
+    u_kg = Σ_{i ≤ s} φ^(s−i)·n_kgi        v_kg = u_kg / Σ_j u_jg        L_server = Σ_k Σ_g v_kg·mean |z − z_k|
+
+The mean is over the group's prototypes and all logits.
+
+Departures: atoms' features are categories, which have no mean. So a prototype is a client's mean *features* of a group,
+sent as it is in each round of its stage, and the server trains the last layer alone. The client's memory is the run's,
+shared evenly by the groups, and within a task of assays by the samples with and without a positive. β is 0.5, not 0.01.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from fedley.core.errors import Refused
+from fedley.methods.shared.features import classifier
+from fedley.methods.shared.memory import Remembers, evenly, not_remembered, remembered
+from fedley.methods.shared.robust import deltas_of
+from fedley.parts.client import Client
+from fedley.parts.server import Reply, Server
+from fedley.parts.state import Message
+from fedley.training.network import Outputs
+from fedley.training.samples import Batch, Indices, Origin, Samples
+
+#: Coverage takes the distance of every pair.
+MOST_CANDIDATES = 2_000
+#: The columns of the server's table, which has a row for each prototype.
+CLIENT, STAGE, GROUP, COUNT = range(4)
+
+
+class Power(Remembers):
+    """An adaptation of POWER: replays samples chosen by coverage, and distils clients' last layers on prototypes."""
+
+    name = "power"
+    scores_models: ClassVar[bool] = True
+
+    beta: float = Field(0.5, ge=0, le=1, description="β, the weight of the current task; the rest is the memory's.")
+    radius: float = Field(0.1, ge=0, description="How far a sample covers, as a share of its group's mean distance.")
+    decay: float = Field(0.3, ge=0, le=1, description="φ, what a stage's counts are worth a stage later.")
+    server_steps: int = Field(3, ge=0, description="The server's Adam steps in a round; 0 is the plain mean.")
+    server_lr: float = Field(0.01, gt=0, description="Their rate.")
+
+    def assumptions(self) -> dict[str, str]:
+        sent = "In each round, a client sends the count and the mean features of each class or domain that it is on."
+        return super().assumptions() | {"extra_uploads": sent}
+
+    # On a client.
+
+    def data(self, client: Client, samples: Samples) -> Samples:
+        """The memory is repeated to the task's size, so that about half of every batch is from it."""
+        kept = remembered(client)
+        return samples + kept[np.resize(client.rng().permutation(len(kept)), client.size)] if len(kept) else samples
+
+    def objective(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
+        past = batch.origins == Origin.REPLAYED
+        if not self.kept(client.state):
+            return client.loss_of(outputs.logits, batch.labels)
+        halves = ((self.beta, ~past), (1 - self.beta, past))
+        terms = [
+            share * client.loss_of(outputs.logits[rows], batch.labels[rows]) for share, rows in halves if rows.any()
+        ]
+        return torch.stack(terms).sum()
+
+    def report(self, client: Client) -> Message:
+        client.state["local"] = client.model.snapshot()
+        samples = client.samples
+        of_sample = np.full(len(samples), client.task) if client.assays else samples.labels
+        groups, counts = np.unique(of_sample, return_counts=True)
+        features = client.model.features(samples)
+        means = torch.stack([features[np.flatnonzero(of_sample == group).tolist()].mean(0) for group in groups])
+        return {"groups": groups, "counts": counts, "means": means}
+
+    def end_task(self, client: Client) -> None:
+        state = client.state
+        models = [client.model, *([client.frozen(state.pop("local"))] if "local" in state else [])]
+        memory, cells = remembered(client), np.asarray(state.get("cells", ()), np.int64)
+        again = cells // _cells_a_task(client) == client.task
+        candidates = memory[again] + not_remembered(client)
+        candidates = candidates[client.rng().permutation(len(candidates))]
+        of_candidate = self._cells(client, candidates)
+        rows, cells_of_rows = [memory.rows[~again]], [cells[~again]]
+        for cell in np.unique(of_candidate):
+            members = candidates[of_candidate == cell][:MOST_CANDIDATES]
+            features = torch.stack([model.features(members) for model in models]).mean(0)
+            rows.append(members.rows[cover(features, self.radius, client.memory)])
+            cells_of_rows.append(np.full(len(rows[-1]), cell))
+        # Each cell's picks stay in their order, so that it loses its last ones to later tasks.
+        chosen = evenly(np.concatenate(cells_of_rows), client.memory)
+        state["rows"], state["cells"] = np.concatenate(rows)[chosen], np.concatenate(cells_of_rows)[chosen]
+
+    def _cells(self, client: Client, samples: Samples) -> Indices:
+        """The parts of the memory: each task's classes, or its samples without and with a positive."""
+        within = (samples.targets() == 1).any(1).cpu().numpy() if client.assays else samples.labels
+        return np.asarray(client.task * _cells_a_task(client) + within)
+
+    # On the server.
+
+    def check(self, server: Server) -> None:
+        if not all(tensor.requires_grad for tensor in classifier(server.model, self.name).parameters()):
+            raise Refused("power's server trains the model's last layer, which is frozen. Let it train.")
+
+    def combine(self, server: Server, replies: Sequence[Reply]) -> tuple[Tensor, list[float]]:
+        self._keep_prototypes(server, replies)
+        deltas, total = deltas_of(replies), 0.0
+        mean = torch.zeros_like(deltas[0])
+        for reply, delta in zip(replies, deltas, strict=True):
+            total += reply.weight
+            mean.lerp_(delta, reply.weight / total)
+        if self.server_steps:
+            shares = expertise(server.state["table"], [reply.client for reply in replies], server.stage, self.decay)
+            self._distil(server, mean, deltas, torch.tensor(shares).to(mean))
+        return mean, [reply.weight / total for reply in replies]
+
+    def _keep_prototypes(self, server: Server, replies: Sequence[Reply]) -> None:
+        """A client's new ones replace those that it sent earlier in the stage."""
+        state, tables, means = server.state, [], []
+        if "table" in state:
+            table = state["table"]
+            stays = (table[:, STAGE] < server.stage) | ~np.isin(table[:, CLIENT], [each.client for each in replies])
+            tables, means = [table[stays]], [state["means"][np.flatnonzero(stays).tolist()]]
+        for reply in replies:
+            sent = reply.message
+            tables.append(np.stack(np.broadcast_arrays(reply.client, server.stage, sent["groups"], sent["counts"]), 1))
+            means.append(sent["means"])
+        state["table"], state["means"] = np.concatenate(tables), torch.cat(means)
+
+    def _distil(self, server: Server, mean: Tensor, deltas: Sequence[Tensor], shares: Tensor) -> None:
+        """Change the last layer's part of `mean`. It is linear, so logits differ by what the changes differ by."""
+        model, prototypes = server.model, server.state["means"]
+        head = classifier(model, self.name)
+        order = [id(tensor) for tensor in model.trainable]
+
+        def of_head(vector: Tensor) -> list[Tensor]:
+            pieces = model.split(vector)
+            return [pieces[order.index(id(tensor))] for tensor in (head.weight, head.bias) if tensor is not None]
+
+        own, teachers = [piece.clone().requires_grad_() for piece in of_head(mean)], [*map(of_head, deltas)]
+        optimiser = torch.optim.Adam(own, lr=self.server_lr)
+        with server.timed("distilling"), torch.enable_grad():
+            for _ in range(self.server_steps):
+                optimiser.zero_grad()
+                for teacher, share in zip(teachers, shares, strict=True):
+                    apart = (ours - theirs for ours, theirs in zip(own, teacher, strict=True))
+                    gaps = torch.nn.functional.linear(prototypes, *apart)
+                    gaps = gaps if model.hidden is None else gaps[:, ~model.hidden]
+                    (gaps.abs().mean(1) @ share).backward()
+                optimiser.step()
+        for piece, trained in zip(of_head(mean), own, strict=True):
+            piece.copy_(trained.detach())
+
+
+def _cells_a_task(client: Client) -> int:
+    return 2 if client.assays else len(client.task_of_class)
+
+
+def expertise(table: Indices, clients: Sequence[int], stage: int, decay: float) -> np.ndarray:
+    """Client × prototype: v_kg among these clients, spread over the group's prototypes."""
+    _, groups, sizes = np.unique(table[:, GROUP], return_inverse=True, return_counts=True)
+    worth = table[:, COUNT] * decay ** (stage - table[:, STAGE]).astype(float)
+    known = np.stack([np.bincount(groups, worth * (table[:, CLIENT] == client)) for client in clients])
+    totals = known.sum(axis=0)
+    return np.asarray((known / np.where(totals > 0, totals, 1) / sizes)[:, groups])
+
+
+def cover(features: Tensor, radius: float, count: int) -> Indices:
+    """Each pick has the most samples within reach that no earlier pick has. Ties go to the first."""
+    points = features.flatten(1).double().cpu()
+    distances = torch.cdist(points, points).fill_diagonal_(0).numpy()
+    reaches = distances <= radius * distances.sum() / max(1, len(points) * (len(points) - 1))
+    gains, uncovered = reaches.sum(axis=1), np.ones(len(points), bool)
+    picks = np.empty(min(count, len(points)), np.int64)
+    for turn in range(len(picks)):
+        picks[turn] = pick = gains.argmax()
+        gains -= reaches[reaches[pick] & uncovered].sum(axis=0)
+        uncovered &= ~reaches[pick]
+        gains[pick] = -1
+    return picks
