@@ -1,4 +1,4 @@
-"""Federated learning when clients differ. The names here, and `fedley.testing`, are the public interface."""
+"""Federated learning when clients differ. The names here, with `fedley.testing` and `fedley.flower`, are public."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -46,6 +46,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "flower":
+        return import_module("fedley.flower")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"fedley.{home}"), name)

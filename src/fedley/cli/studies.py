@@ -25,6 +25,10 @@ def _out(default: str) -> Any:
     return typer.Option(metavar="DIR", help=f"The folder for runs and the report.  [default: {default}]")
 
 
+def _setting(name: str, metavar: str) -> Any:
+    return typer.Option(metavar=metavar, help=Settings.model_fields[name].description)
+
+
 @with_flags(Settings)
 def compare(
     config: Config = None,
@@ -73,12 +77,16 @@ def reproduce(
     dry_run: DryRun = False,
     workers: Workers = None,
     device: Annotated[str | None, typer.Option(metavar="TEXT", help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    engine: Annotated[str | None, _setting("engine", "TEXT")] = None,
+    address: Annotated[str | None, _setting("address", "TEXT")] = None,
+    gpu_share: Annotated[str | None, _setting("gpu_share", "X")] = None,
     quiet: Quiet = False,
 ) -> None:
     """Run a paper's studies, and judge its claims."""
     from fedley.studies.papers.reproduce import reproduction
 
-    paper = reproduction(name, scale, out, {"workers": workers, "device": device})
+    execution = {"workers": workers, "device": device, "engine": engine, "address": address, "gpu_share": gpu_share}
+    paper = reproduction(name, scale, out, execution)
     _carry_out(paper.campaign, dry_run, quiet, paper.write_claims)
 
 

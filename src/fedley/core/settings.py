@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from fedley.core.stream_settings import StreamSettings
 
 #: Where and how fast a run goes. These may change on resume.
-EXECUTION_KEYS = ("workers", "device", "engine", "checkpoint_every", "tensorboard")
+EXECUTION_KEYS = ("workers", "device", "engine", "address", "gpu_share", "checkpoint_every", "tensorboard")
 PROXY_KEYS = ("proxy_size", "proxy_alpha", "proxy_brightness", "proxy_data")
 
 
@@ -73,7 +73,13 @@ class Settings(StreamSettings):
 
     workers: int | None = Field(None, ge=1, description="Single-threaded workers; every permitted core if unset.")
     device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
-    engine: Literal["local"] = Field("local", description="Where jobs run: local is this machine.")
+    engine: Literal["local", "ray"] = Field("local", description="Where jobs run: local (this machine) or ray.")
+    address: str | None = Field(
+        None, description="For ray: the cluster's HOST:PORT, ray://HOST:PORT or auto; $RAY_ADDRESS if unset."
+    )
+    gpu_share: float | None = Field(
+        None, ge=0.001, le=1, description="For ray: the share of a GPU that each worker takes; a whole one if unset."
+    )
     checkpoint_every: int | None = Field(
         None, ge=1, description="Rounds between checkpoints; if unset, as often as costs under 3% of the time."
     )
@@ -99,4 +105,9 @@ class Settings(StreamSettings):
                 f"Links cannot be down for {self.outage:.0%} of the rounds in bursts of {self.outage_length:g}. "
                 "Lower outage, or raise outage_length."
             )
+        # With engine = "local" given, a cluster's config runs here as it is.
+        if (self.address or self.gpu_share) and "engine" not in self.model_fields_set:
+            raise ValueError("address and gpu_share are for a Ray cluster. Add --engine ray, or leave them out.")
+        if self.engine == "ray" and self.device not in ("auto", "cpu", "cuda"):
+            raise ValueError("On a cluster, Ray chooses each worker's GPU. Give --device auto, cpu or cuda.")
         return self

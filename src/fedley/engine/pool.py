@@ -33,6 +33,13 @@ class Executor(Protocol):
         """Yield `function(world, shared, job)` for each job, in order."""
 
 
+class Engine(Executor, Protocol):
+    """An executor as a run meets it."""
+
+    def bind(self, world: Any, warn: Callable[[str], None]) -> None:
+        """Get ready for the run's first job."""
+
+
 @dataclass
 class _Task:
     job: Any

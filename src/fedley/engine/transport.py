@@ -44,7 +44,7 @@ class Channel:
         """Overwrites the previous parcel, which nobody may still be reading."""
         stream = io.BytesIO()
         arrays: list[pickle.PickleBuffer] = []
-        _Pickler(stream, protocol=5, buffer_callback=arrays.append).dump(value)
+        Pickler(stream, protocol=5, buffer_callback=arrays.append).dump(value)
         pieces = [stream.getbuffer(), *(array.raw() for array in arrays)]
         spans, end = [], 0
         for piece in pieces:
@@ -89,11 +89,7 @@ class Reader:
         return self._latest[parcel.channel][1]
 
     def copy(self, parcel: Parcel) -> Any:
-        size = parcel.spans[-1][1]
-        memory = np.empty(size + ALIGNMENT, np.uint8)
-        aligned = memory[-memory.ctypes.data % ALIGNMENT :][:size]
-        aligned[:] = self._block(parcel)[:size]
-        return _unpack(parcel, aligned.data)
+        return _unpack(parcel, aligned_copy(self._block(parcel)[: parcel.spans[-1][1]]))
 
     def _block(self, parcel: Parcel) -> memoryview:
         if len(self._blocks.get(parcel.channel, b"")) != parcel.capacity:
@@ -103,12 +99,20 @@ class Reader:
         return self._blocks[parcel.channel]
 
 
+def aligned_copy(content: memoryview | np.ndarray) -> memoryview:
+    """Of a row of bytes."""
+    memory = np.empty(len(content) + ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % ALIGNMENT :][: len(content)]
+    aligned[:] = content
+    return aligned.data
+
+
 def _unpack(parcel: Parcel, memory: memoryview) -> Any:
     stream, *arrays = (memory[start:end] for start, end in parcel.spans)
     return pickle.loads(stream, buffers=arrays)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sends a mapped file by its name, a tensor as an array, and a script's or notebook's code by value."""
 
     def reducer_override(self, value: Any) -> Any:

@@ -15,7 +15,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
@@ -30,6 +30,28 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from fedley.engine.worker impo
 
 class WorkerDied(RunFailed):
     pass
+
+
+class Fault(NamedTuple):
+    """An exception on its way from a worker. It arrives even if it cannot be pickled."""
+
+    pickled: bytes
+    trace: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        pickled = b""
+        with contextlib.suppress(Exception):
+            pickled = cloudpickle.dumps(error)
+        return cls(pickled, "".join(traceback.format_exception(error)))
+
+    def rebuilt(self) -> BaseException:
+        try:
+            error: BaseException = pickle.loads(self.pickled)
+        except Exception:
+            error = RuntimeError(self.trace.splitlines()[-1])
+        error.add_note(f"On a worker:\n{self.trace}")
+        return error
 
 
 class Worker:
@@ -60,11 +82,11 @@ class Worker:
                 process.stdin.flush()
                 sent()
                 self._last_result = parcel = pickle.load(process.stdout)
-                result, error = self._results.copy(parcel)
+                result, fault = self._results.copy(parcel)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):
                 raise WorkerDied(f"A worker {self._cause_of_death()}.") from None
-        if error:
-            raise _rebuilt(*error)
+        if fault:
+            raise fault.rebuilt()
         returned: Result = result
         return returned
 
@@ -87,15 +109,6 @@ class Worker:
         except subprocess.TimeoutExpired:
             return "stopped answering"
         return f"ended with status {status}" if status >= 0 else f"was ended by {signal.Signals(-status).name}"
-
-
-def _rebuilt(pickled: bytes, trace: str) -> BaseException:
-    try:
-        error: BaseException = pickle.loads(pickled)
-    except Exception:
-        error = RuntimeError(trace.splitlines()[-1])
-    error.add_note(f"On a worker:\n{trace}")
-    return error
 
 
 def serve() -> None:
@@ -123,10 +136,7 @@ def _answer(request: Parcel, reader: Reader, channel: Channel) -> Parcel:
         unpacked = [reader.view(each) if isinstance(each, Parcel) else each for each in arguments]
         return channel.pack((function(*unpacked), None))
     except Exception as error:
-        pickled = b""
-        with contextlib.suppress(Exception):
-            pickled = cloudpickle.dumps(error)
-        return channel.pack((None, (pickled, traceback.format_exc())))
+        return channel.pack((None, Fault.of(error)))
 
 
 def _exit_with_parent(parent: int) -> None:

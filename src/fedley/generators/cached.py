@@ -17,6 +17,7 @@ from torch import Tensor
 from fedley.core.errors import Refused
 from fedley.core.files import write_file
 from fedley.core.places import cache_folder
+from fedley.generators import away
 from fedley.generators.pictures import as_inputs, require_pictures, world_of
 from fedley.parts.client import Client
 from fedley.parts.part import Part
@@ -72,7 +73,8 @@ class Shelf:
         world = world_of(context)
         key = [CACHE_FORMAT, generator.cache_key(context), self._shape, world.dataset.classes, context.device.type]
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
-        self._folder = cache_folder() / "samples" / f"{generator.name}-{digest}" / f"seed-{world.seed}"
+        samples = away.visit.samples if away.visit else cache_folder() / "samples"
+        self._folder = samples / f"{generator.name}-{digest}" / f"seed-{world.seed}"
 
     def numbers(self, count: int) -> range:
         return range(math.ceil(count / self._generator.batch))
@@ -103,10 +105,15 @@ class Shelf:
         facts = {"format": str(CACHE_FORMAT), "seconds": repr(time.perf_counter() - began), "check": _check(pictures)}
         path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, save({"pictures": pictures}, facts))
+        if away.visit:
+            away.visit.hand_in(path)
         return pictures
 
     def _path(self, client: int, label: int, number: int) -> Path:
-        return self._folder / f"client-{client}" / f"{label}-{number}.safetensors"
+        path = self._folder / f"client-{client}" / f"{label}-{number}.safetensors"
+        if away.visit:
+            away.visit.fetch(path)
+        return path
 
 
 def _check(pictures: Tensor) -> str:

@@ -15,6 +15,7 @@ from fedley.data.members import Member, opened, refusing_unreadable, without_wra
 from fedley.data.pictures import Picture, decode_pictures
 from fedley.data.sources import classify, locate_path
 from fedley.data.tables.table import name_key
+from fedley.generators.away import sent_folder
 from fedley.generators.pictures import as_inputs, require_pictures, world_of
 from fedley.generators.provenance import DECLARED_HELP, Declared, declared
 from fedley.generators.stock import dealt
@@ -62,6 +63,10 @@ class Folder(Part):
         stock = self._stock(client)[label]
         return as_inputs(stock[dealt(client, label, count, len(stock))], client)
 
+    def files_read(self) -> tuple[str, dict[str, Path]]:
+        source = locate_path(Path(self.path))
+        return self.path, {file.relative_to(source.root.parent).as_posix(): file for file in source.files}
+
     def _stock(self, context: Context) -> list[Tensor]:
         return _decoded(self.path, self.digest, world_of(context).dataset.classes, context.input_shape)
 
@@ -78,7 +83,8 @@ def _digest(root: Path, states: tuple[tuple[Path, int, int], ...]) -> str:
 @lru_cache(maxsize=1)
 def _decoded(path: str, digest: str, classes: tuple[str, ...], shape: tuple[int, ...]) -> list[Tensor]:
     """Each class's pictures, brought to the data's shape."""
-    source = locate_path(Path(path))
+    sent = sent_folder(path)
+    source = locate_path(sent / Path(path).name if sent else Path(path))
     with opened(source.root, source.files) as members:
         kind, pictures = classify(source.name, members)
         if kind != "pictures":

@@ -44,7 +44,7 @@ class FedLBW(Part):
         update.note("proxy_loss", loss)
         if self.alignment:
             update.note("clean_loss", _balanced_loss(update, update.held_out))
-        return 1 / max(loss, SMALLEST_LOSS) if math.isfinite(loss) else math.nan
+        return inverse_loss(loss)
 
     def receive(self, server: Server, reply: Reply) -> None:
         server.state[f"heard/{reply.client}"] = np.array([reply.weight, reply.size, reply.notes.get("clean_loss", 0)])
@@ -58,6 +58,11 @@ class FedLBW(Part):
             from scipy.stats import spearmanr
 
             server.note("spearman", spearmanr(-weights, clean_losses).statistic)
+
+
+def inverse_loss(loss: float) -> float:
+    """An update's weight, given its loss on the proxy. NaN has it left out."""
+    return 1 / max(loss, SMALLEST_LOSS) if math.isfinite(loss) else math.nan
 
 
 def concentration(weights: NDArray[np.float64]) -> float:

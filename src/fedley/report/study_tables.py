@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fedley.core.settings import EXECUTION_KEYS
 from fedley.core.text import counted, format_bytes, format_seconds
 from fedley.records.study import ClaimResult, Claims
 from fedley.report.comparison import Arm, Comparison, Setting
@@ -30,7 +31,7 @@ from fedley.report.wording import (
 _CONTENDER = "†"
 _MOST_OVERVIEW_COLUMNS = 8
 # These change no result, or are shown elsewhere.
-_UNSHOWN_SETTINGS = {"format", "method", "seed", "workers", "engine", "checkpoint_every", "tensorboard"}
+_UNSHOWN_SETTINGS = {"format", "method", "seed", *EXECUTION_KEYS} - {"device"}
 
 
 def scores_table(comparison: Comparison, *, brief: bool = False) -> Table:

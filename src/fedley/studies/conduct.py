@@ -9,7 +9,7 @@ from typing import Any
 from fedley.core.errors import Diverged, RunFailed, some_of
 from fedley.core.files import write_json
 from fedley.engine.loop import RoundLoop
-from fedley.engine.pool import Pool
+from fedley.engine.pool import Engine
 from fedley.records.run import MODEL, REPORT, SUMMARY, Run
 from fedley.report.run_report import write_run_report
 from fedley.report.wording import tracked_score
@@ -25,7 +25,7 @@ from fedley.training.hardware import worker_conditions
 def conduct(
     setup: Setup,
     folder: Path,
-    pool: Pool,
+    pool: Engine,
     display: Display,
     on_round: Callable[[dict[str, Any]], object] | None,
 ) -> Run:
@@ -63,7 +63,7 @@ def _explaining_full_disk(folder: Path) -> Iterator[None]:
 def _train(
     setup: Setup,
     folder: Path,
-    pool: Pool,
+    pool: Engine,
     display: Display,
     on_round: Callable[[dict[str, Any]], object] | None,
 ) -> None:

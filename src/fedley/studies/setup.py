@@ -57,7 +57,9 @@ class Setup:
 
 def set_up(request: Request, population: Population) -> Setup:
     settings, dataset = population.settings, population.dataset
-    method, device = build_method(request), choose_device(settings.device)
+    method = build_method(request)
+    # On a cluster the GPUs are the workers', and this machine need have none.
+    device = choose_device("cpu" if settings.engine == "ray" else settings.device)
     model = find_model(request.model, settings.norm) if isinstance(request.model, str) else request.model
     _check_fit(method, dataset, settings.model, takes_graphs=settings.model in GINS)
     with worker_conditions():

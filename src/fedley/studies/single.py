@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from fedley.core.machine import permitted_cores
-from fedley.engine.pool import Pool
+from fedley.core.settings import Settings
+from fedley.engine.pool import Engine, Pool
 from fedley.methods import METHODS
 from fedley.records.run import Run
+from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
 from fedley.studies.population import Population, populate
 from fedley.studies.request import Request, gather, read_request
@@ -60,34 +62,49 @@ def carry_out(
     """A caller with many runs may keep a `pool` for them, and pass a `population` that it already has."""
     if request.settings.tensorboard:
         require_tensorboard()
-    population = population or populate(request)
     with ExitStack() as stack:
-        pool = pool or stack.enter_context(Pool(_pool_size(population)))
+        # Before the data is read, which may mean a download.
+        on_cluster = request.settings.engine == "ray"
+        crew = stack.enter_context(open_cluster(request.settings, display)) if on_cluster else None
+        population = population or populate(request)
+        pool = pool or stack.enter_context(Pool(1 if crew else _pool_size(population)))
 
         from fedley.studies.conduct import conduct
         from fedley.studies.setup import set_up
 
         setup = set_up(request, population)
-        if setup.world.device.type != "cpu" and not request.settings.workers:
+        engine: Engine = pool
+        if crew:
+            from fedley.engine.cluster.pool import RayPool
+
+            engine = RayPool(crew, setup.world, _useful_workers(population.settings))
+        elif setup.world.device.type != "cpu" and not request.settings.workers:
             pool.dismiss_workers()
         if out is None:
             words = (Path(population.dataset.name).stem, setup.world.method.name, setup.identity.short_digest)
             out = Path("runs", re.sub(r"[^\w+.-]+", "-", "-".join(words)))
-        return conduct(setup, Path(out).expanduser(), pool, display, on_round)
+        return conduct(setup, Path(out).expanduser(), engine, display, on_round)
+
+
+def _cohort(settings: Settings) -> int:
+    return math.ceil(settings.participation * settings.clients)
+
+
+def _useful_workers(settings: Settings) -> int:
+    # Evaluation can use a second worker even if training cannot.
+    return max(2, _cohort(settings))
 
 
 def _pool_size(population: Population) -> int:
     settings, dataset = population.settings, population.dataset
-    cohort = math.ceil(settings.participation * settings.clients)
-    # Evaluation can use a second worker even if training cannot.
-    useful = max(2, cohort)
+    useful = _useful_workers(settings)
     if settings.workers:
         return min(settings.workers, useful)
     if settings.device not in ("auto", "cpu"):
         return 1
     samples = settings.epochs * settings.participation * len(dataset.train)
     if settings.local_steps:
-        samples = settings.local_steps * settings.batch_size * cohort
+        samples = settings.local_steps * settings.batch_size * _cohort(settings)
     small = (
         settings.model in ("linear", "mlp")
         and set(settings.method.split("+")) <= METHODS.keys()

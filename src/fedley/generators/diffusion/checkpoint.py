@@ -13,6 +13,7 @@ from typing import Any
 
 from fedley.core.errors import Refused
 from fedley.core.files import PARTIAL_SUFFIX, write_json
+from fedley.generators.away import sent_folder
 from fedley.generators.diffusion.card import CARD, Card, read_card
 
 CONFIG, WEIGHTS, SCHEDULER = "config.json", "diffusion_pytorch_model.safetensors", "scheduler_config.json"
@@ -27,6 +28,7 @@ _TRAIN_ONE = "or train one with `fedley generator train`"
 class Checkpoint:
     #: A hub id, or a folder's full path.
     name: str
+    folder: Path
     unet_folder: Path
     unet: dict[str, Any]
     scheduler: dict[str, Any]
@@ -41,6 +43,12 @@ class Checkpoint:
         return int(self.unet["num_class_embeds"])
 
     @property
+    def files(self) -> dict[str, Path]:
+        """All that is read, by the paths within its folder."""
+        names = [*_SETTINGS, (self.unet_folder / WEIGHTS).relative_to(self.folder).as_posix()]
+        return {name: self.folder / name for name in names if (self.folder / name).is_file()}
+
+    @property
     def shape(self) -> tuple[int, ...]:
         size = self.unet["sample_size"]
         return (self.unet.get("in_channels", 3), *([size, size] if isinstance(size, int) else size))
@@ -48,6 +56,8 @@ class Checkpoint:
 
 def find_checkpoint(location: str) -> Checkpoint:
     """`location` is a folder, OWNER/NAME or OWNER/NAME@REVISION. Refuses a model that cannot draw a given class."""
+    if sent := sent_folder(location):
+        return _read(location, sent, lambda file: None)
     folder = Path(location).expanduser()
     if location and folder.is_dir():
         return _read(str(folder.absolute()), folder.absolute(), lambda file: None)
@@ -79,7 +89,7 @@ def _read(name: str, folder: Path, fetch: Callable[[str], object]) -> Checkpoint
             "again with save_pretrained."
         )
     states = tuple((file, file.stat().st_size, file.stat().st_ctime_ns) for file in (*files, weights))
-    return Checkpoint(name, unet_folder, unet, scheduler, read_card(folder), _digest(states))
+    return Checkpoint(name, folder, unet_folder, unet, scheduler, read_card(folder), _digest(states))
 
 
 def _settings(name: str, file: Path) -> dict[str, Any]:

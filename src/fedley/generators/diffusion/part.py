@@ -1,6 +1,7 @@
 """The generator `diffusion`."""
 
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -89,6 +90,9 @@ class Diffusion(CachedGenerator):
         if card := self._found.card:
             label = card.classes.index(world_of(context).dataset.classes[label])
         return self.sampler(context.device).draw(torch.full((self.batch,), label), seed, self.steps, self.guidance)
+
+    def files_read(self) -> tuple[str, dict[str, Path]]:
+        return self.checkpoint, self._found.files
 
     def sampler(self, device: torch.device) -> Sampler:
         return _sampler(self.checkpoint, self.digest, device, uses_bfloat16(self.precision, device))

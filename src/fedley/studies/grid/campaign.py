@@ -1,18 +1,21 @@
 """Carrying out one study, or several that share a folder and their runs."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedley.core.errors import Refused, RunFailed, some_of
 from fedley.core.machine import permitted_cores
+from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.core.text import counted
+from fedley.core.validation import validated
 from fedley.records.run import IDENTITY, REPORT
 from fedley.records.study import CLAIMS, RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyList, StudyRun
 from fedley.report.wording import percent
+from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
 from fedley.studies.folder import locked
 from fedley.studies.grid.cells import Cell, Draft, check_cells, draft_cells, main_score, plan_cell, share_out
@@ -44,8 +47,7 @@ class Campaign:
     def carry_out(self, display: Display, conclude: Callable[[], object] | None = None) -> int:
         """Train what is missing, `conclude`, and write the report. Returns how many tuning trials failed."""
         drafts = self._draft()
-        most_runs = sum(grid.most_runs for grid in self.grids.values())
-        with closing(LocalRunner(self._workers, most_runs, display)) as runner:
+        with self._runner(display) as runner:
             cells, planner = self._plan(drafts, display)
             with locked(self.folder):
                 try:
@@ -62,6 +64,21 @@ class Campaign:
 
                 write_study_report(self.folder)
         return failed_trials
+
+    @contextmanager
+    def _runner(self, display: Display) -> Iterator[Runner]:
+        grids = self.grids.values()
+        given = {key: grid.shared[key] for grid in grids for key in EXECUTION_KEYS if key in grid.shared}
+        execution = validated(Settings, given | {"workers": self._workers})
+        if execution.engine == "local":
+            with closing(LocalRunner(self._workers, sum(grid.most_runs for grid in grids), display)) as local:
+                yield local
+            return
+        with open_cluster(execution, display) as crew:
+            from fedley.studies.grid.ray_runner import RayRunner
+
+            with closing(RayRunner(crew)) as remote:
+                yield remote
 
     @property
     def _workers(self) -> int | None:

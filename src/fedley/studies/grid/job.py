@@ -2,8 +2,10 @@
 
 import contextlib
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedley.core.errors import Diverged, FedleyError
 from fedley.data.dataset import Dataset
@@ -12,6 +14,9 @@ from fedley.studies.display import Display
 from fedley.studies.identity import Identity
 from fedley.studies.population import populate
 from fedley.studies.request import Request
+
+if TYPE_CHECKING:
+    from fedley.studies.setup import Setup
 
 ERROR_LOG = "error.txt"
 
@@ -50,22 +55,36 @@ class OtherCode(Exception):
 
 
 def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
-    """Train or resume the run in this process, and in `cores − 1` more. A fault ends this run alone."""
-    display = _Collecting()
-    try:
+    """Train or resume the run in this process, and in `cores − 1` more."""
+
+    def train(display: Display) -> None:
         with Pool(cores) as pool:
             from fedley.studies.conduct import conduct
-            from fedley.studies.setup import set_up
 
-            setup = set_up(job.request, populate(job.request, dataset))
-            if job.dataset is None:
-                _check_imported(job, setup.identity)
-            # A script's or notebook's code arrives as a copy, whose digest need not be the original's.
-            digests = setup.identity.digests | {"code_digest": job.identity.digests["code_digest"]}
-            # The plan has shown the warnings already.
-            setup = replace(setup, identity=replace(setup.identity, digests=digests), warnings=())
+            setup = set_up_job(job, dataset)
             (job.folder / ERROR_LOG).unlink(missing_ok=True)
             conduct(setup, job.folder, pool, display, None)
+
+    return ending_of(job.folder, train)
+
+
+def set_up_job(job: Job, dataset: Dataset) -> "Setup":
+    from fedley.studies.setup import set_up
+
+    setup = set_up(job.request, populate(job.request, dataset))
+    if job.dataset is None:
+        _check_imported(job, setup.identity)
+    # A script's or notebook's code arrives as a copy, whose digest need not be the original's.
+    digests = setup.identity.digests | {"code_digest": job.identity.digests["code_digest"]}
+    # The plan has shown the warnings already.
+    return replace(setup, identity=replace(setup.identity, digests=digests), warnings=())
+
+
+def ending_of(folder: Path, work: Callable[[Display], object]) -> Ending:
+    """Do some of a run's work. A fault ends this run alone."""
+    display = _Collecting()
+    try:
+        work(display)
     except OtherCode:
         raise
     except Diverged:
@@ -75,7 +94,7 @@ def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
     except (Exception, SystemExit) as error:
         reason = f"{type(error).__name__}: {error}"
         with contextlib.suppress(OSError):
-            (job.folder / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8", errors="replace")
+            (folder / ERROR_LOG).write_text(traceback.format_exc(), encoding="utf-8", errors="replace")
             reason += f"; its traceback is in {ERROR_LOG}"
         return Ending(reason)
     return Ending(None, tuple(display.warnings))

@@ -1,0 +1,102 @@
+"""Joining a cluster by its address. None is ever started, and a wrong address is refused before Ray can wait on it."""
+
+import logging
+import os
+import socket
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from fedley.core.errors import Refused, missing_extra
+
+SECONDS_TO_ANSWER, SECONDS_TO_JOIN = 10, 60
+_HOW_TO_START = (
+    "Run `ray start --head` on this machine and `ray start --address HOST:6379` on each other one, then give "
+    "--address HOST:6379. On one machine, leave out --engine ray: the local engine uses every core."
+)
+_TRIAL = "import sys, ray; ray.init(sys.argv[1], logging_level='ERROR')"
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """A connection that the caller has made with `ray.init` is used, and left open."""
+    if "ray" in sys.modules and sys.modules["ray"] and sys.modules["ray"].is_initialized():
+        yield
+        return
+    if find_spec("ray") is None:
+        raise missing_extra("--engine ray", "ray")
+    address = (address or os.environ.get("RAY_ADDRESS", "")).strip()
+    # Ray takes "local" as an order to start a cluster.
+    if address in ("", "local"):
+        raise Refused(f"--engine ray needs the address of a running cluster, and starts none. {_HOW_TO_START}")
+    if address != "auto":
+        _knock(address)
+    _try_joining(address)
+
+    import ray
+
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        ray.init(address, logging_level=logging.ERROR)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not (host and port and parts.scheme in ("", "ray")):
+        raise Refused(
+            f"{address!r} is not the address of a Ray cluster. Give HOST:PORT as `ray start --head` printed it, such "
+            "as HOST:6379 (not the dashboard's), or ray://HOST:10001, or auto."
+        )
+    try:
+        socket.create_connection((host, port), SECONDS_TO_ANSWER).close()
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise Refused(
+            f"No Ray cluster answers at {address} ({reason}). Check the address and any firewall, or start one. "
+            f"{_HOW_TO_START}"
+        ) from None
+
+
+def _try_joining(address: str) -> None:
+    """In another process, because Ray retries for many minutes and cannot be stopped meanwhile."""
+    try:
+        trial = subprocess.run(
+            [sys.executable, "-c", _TRIAL, address],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=SECONDS_TO_JOIN,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        reason = f"it did not answer as one within {SECONDS_TO_JOIN} s"
+    else:
+        if not trial.returncode:
+            return
+        reason = _last_error(trial.stderr)
+    raise Refused(
+        f"Cannot join a Ray cluster at {address}: {reason}. Check that the port is the head's own (6379 by default), "
+        "and that the cluster has this machine's Ray and Python. This machine must be one of its nodes (`ray start "
+        "--address HOST:6379 --num-cpus 0` makes it one), unless the address is ray://HOST:10001."
+    )
+
+
+def _last_error(output: str) -> str:
+    """What follows the last traceback, on one line."""
+    lines = output.splitlines()
+    frames = [place for place, line in enumerate(lines) if line.startswith('  File "')]
+    rest = lines[frames[-1] + 1 :] if frames else lines[-1:]
+    start = next((place for place, line in enumerate(rest) if not line.startswith(" ")), 0)
+    return " ".join(" ".join(rest[start:]).split())[:400].rstrip(".") or "Ray ended without a message"

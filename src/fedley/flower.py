@@ -1,0 +1,227 @@
+"""FedLBW and FedEAS for a real federation that runs on Flower. The rules are the simulator's own functions."""
+
+import copy
+import logging
+import math
+import operator
+from collections.abc import Callable, Iterable
+from importlib.util import find_spec
+from typing import Any
+
+from fedley.core.errors import Refused, missing_extra
+
+if find_spec("flwr") is None:
+    raise missing_extra("fedley.flower", "flower")
+
+import numpy as np
+import torch
+from flwr.app import ArrayRecord, Message, MetricRecord
+from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy.strategy_utils import validate_message_reply_consistency
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+
+from fedley.core.validation import validated
+from fedley.methods.budgets import PAPER_BETA, Budget, Holdings, fedeas
+from fedley.methods.fedlbw import inverse_loss
+from fedley.training.weights import RunningMean, Weights, is_finite
+
+__all__ = ["FedLBW", "Filled", "fill"]
+
+#: Inputs and labels as two arrays or tensors, or a Dataset of (input, label) pairs.
+Labelled = Dataset[Any] | tuple[Any, Any]
+
+_log = logging.getLogger("flwr")
+_PASS_SIZE = 256
+
+
+class FedLBW(FedAvg):
+    """A strategy for the Message API that weights each reply by the inverse of its model's loss on a proxy set.
+
+    Clients are those of Flower's `FedAvg`: each replies with one `ArrayRecord`, its model's `state_dict`. A reply that
+    does not fit the model, or is not finite, is left out with a warning.
+
+    Args:
+        model: The clients' architecture, on the device to score on. It is copied, and its weights do not matter.
+        proxy: The server's labelled samples, prepared as the clients prepare theirs.
+        loss: The mean loss of a batch, from the model's outputs and the labels.
+        **options: Those of `FedAvg`, such as `fraction_train`. `weighted_by_key` weights the metrics only.
+
+    Attributes:
+        weights: Round → node id → its share of that round's aggregate.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        proxy: Labelled,
+        *,
+        loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if not isinstance(model, nn.Module):
+            raise Refused(f"model is a {type(model).__name__}. Give a torch.nn.Module like the clients'.")
+        self._model, self._loss = copy.deepcopy(model).eval(), loss
+        self._device = next(self._model.parameters(), torch.zeros(0)).device
+        self._proxy = [tuple(batch) for batch in DataLoader(_as_dataset(proxy, "proxy"), _PASS_SIZE)]
+        if not self._proxy:
+            raise Refused("The proxy is empty. Give the server a few labelled samples of each class.")
+        try:
+            self._proxy_loss()
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise Refused(
+                f"The model cannot be scored on the proxy ({type(error).__name__}: {error}). Give inputs of the "
+                "shape and type that it takes, and labels that count from 0."
+            ) from error
+        self.weights: dict[int, dict[int, float]] = {}
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """With no reply to accept, both are None, and Flower keeps the model as it was."""
+        mean, weights, contents = RunningMean(), {}, []
+        # By node, so that the sum does not depend on who answered first.
+        for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
+            node = reply.metadata.src_node_id
+            try:
+                trained, weights[node] = self._weigh(reply)
+            except _LeftOut as reason:
+                _log.warning("FedLBW leaves out node %d in round %d: %s", node, server_round, reason)
+                continue
+            mean.add(trained, weights[node])
+            contents.append(reply.content)
+        self.weights[server_round] = {node: weight / mean.total for node, weight in weights.items()}
+        if mean.mean is None:
+            return None, None
+        metrics = None
+        # FedLBW needs no sample counts, so clients may keep theirs to themselves.
+        if any(content.metric_records for content in contents):
+            validate_message_reply_consistency(contents, self.weighted_by_key, check_arrayrecord=False)
+            metrics = self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+        return ArrayRecord(_shaped(mean.mean, self._model.state_dict())), metrics
+
+    def _weigh(self, reply: Message) -> tuple[Weights, float]:
+        if reply.has_error():
+            raise _LeftOut(f"it failed ({reply.error.reason})")
+        if len(records := list(reply.content.array_records.values())) != 1:
+            raise _LeftOut(f"it sent {len(records)} ArrayRecords, where one should hold its model")
+        try:
+            self._model.load_state_dict(records[0].to_torch_state_dict())
+        except (EOFError, RuntimeError, TypeError, ValueError) as error:
+            raise _LeftOut(f"its arrays are not the model's state_dict ({' '.join(str(error).split())})") from None
+        trained = _flat(self._model.state_dict())
+        if not is_finite(trained.parameters) or math.isnan(weight := inverse_loss(self._proxy_loss())):
+            raise _LeftOut("its model, or its loss on the proxy, is not finite")
+        return trained, weight
+
+    @torch.no_grad()
+    def _proxy_loss(self) -> float:
+        total = sum(
+            len(labels) * float(self._loss(self._model(inputs.to(self._device)), labels.to(self._device)))
+            for inputs, labels in self._proxy
+        )
+        return total / sum(len(labels) for _, labels in self._proxy)
+
+
+class _LeftOut(Exception):
+    pass
+
+
+def _flat(state: dict[str, Tensor]) -> Weights:
+    """With no server optimiser, parameters and float buffers follow one rule."""
+    floats = [tensor.flatten().cpu() for tensor in state.values() if tensor.is_floating_point()]
+    counters = [tensor.flatten().cpu().long() for tensor in state.values() if not tensor.is_floating_point()]
+    # The empty ones make the sum at least float32, and stand in where there are no others.
+    return Weights(torch.cat([torch.zeros(0), *floats]), torch.zeros(0), torch.cat([torch.zeros(0).long(), *counters]))
+
+
+def _shaped(weights: Weights, like: dict[str, Tensor]) -> dict[str, Tensor]:
+    rest, state = {True: weights.parameters, False: weights.counters}, {}
+    for name, tensor in like.items():
+        values, rest[tensor.is_floating_point()] = rest[tensor.is_floating_point()].tensor_split([tensor.numel()])
+        state[name] = values.view(tensor.shape).to(tensor.dtype)
+    return state
+
+
+class Filled(Dataset[tuple[Tensor, int]]):
+    """A client's real samples and then its synthetic ones, as (input, label) pairs.
+
+    Attributes:
+        real: How many are real. FedEAS weights a client by these alone, so report this as `num-examples`.
+        generated: The synthetic samples of each class.
+    """
+
+    def __init__(self, real: Any, made: list[tuple[Tensor, int]], classes: int) -> None:
+        self._real, self._made = real, made
+        self.real = len(real)
+        self.generated: NDArray[np.int64] = np.bincount([label for _, label in made], minlength=classes)
+
+    def __len__(self) -> int:
+        return self.real + len(self._made)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        index = range(len(self))[index]
+        inputs, label = self._real[index] if index < self.real else self._made[index - self.real]
+        return torch.as_tensor(inputs), int(label)
+
+
+def fill(data: Labelled, classes: int, generate: Callable[[int, int], Any], *, beta: float = PAPER_BETA) -> Filled:
+    """Fill a client's scarce classes with synthetic samples by the FedEAS rule. Nothing leaves the client.
+
+    Args:
+        data: The client's real samples, with labels from 0 to `classes − 1`.
+        classes: How many the whole federation has, whether this client holds them or not.
+        generate: `(label, count)` → that many inputs of the class, prepared like the real ones.
+        beta: Scales the budget; 0 adds nothing. `fedley budget` helps to choose it.
+    """
+    if (chosen := validated(Budget, {"beta": beta}).beta) == "auto":
+        raise Refused("beta = auto needs every client's class counts. Find it with `fedley budget`, and give that.")
+    real = _as_dataset(data, "data")
+    made: list[tuple[Tensor, int]] = []
+    for label, count in enumerate(fedeas(Holdings(_counts(real, classes)[None]), chosen).generate[0].tolist()):
+        if count:
+            made += [(each, label) for each in _generated(generate, label, count, torch.as_tensor(real[0][0]))]
+    return Filled(real, made, classes)
+
+
+def _counts(data: Any, classes: int) -> NDArray[np.int64]:
+    given = data.tensors[1].tolist() if isinstance(data, TensorDataset) else (data[at][1] for at in range(len(data)))
+    try:
+        labels = np.array([operator.index(label) for label in given], np.int64)
+    except TypeError:
+        raise Refused("FedEAS needs one class a sample. Give labels that are whole numbers from 0.") from None
+    if classes < 1 or (len(labels) and not 0 <= labels.min() <= labels.max() < classes):
+        raise Refused(
+            f"With classes = {classes}, labels run from 0 to {classes - 1}, but these run from "
+            f"{min(labels, default=0)} to {max(labels, default=0)}. Number the classes from 0, and give their count."
+        )
+    return np.bincount(labels, minlength=classes)
+
+
+def _generated(generate: Callable[[int, int], Any], label: int, count: int, like: Tensor) -> Tensor:
+    inputs = torch.as_tensor(generate(label, count)).detach()
+    if inputs.shape != (count, *like.shape) or inputs.is_floating_point() != like.is_floating_point():
+        raise Refused(
+            f"generate({label}, {count}) gave {inputs.dtype} of shape {tuple(inputs.shape)}. Have it give inputs "
+            f"like the real ones: {like.dtype} of shape {(count, *like.shape)}."
+        )
+    return inputs.to(like)
+
+
+def _as_dataset(data: Labelled, name: str) -> Any:
+    if isinstance(data, tuple | list) and len(data) == 2 and all(hasattr(half, "shape") for half in data):
+        inputs, labels = map(torch.as_tensor, data)
+        if len(inputs) != len(labels):
+            raise Refused(f"{name} has {len(inputs):,} inputs but {len(labels):,} labels. Give one for each.")
+        return TensorDataset(inputs, labels if labels.is_floating_point() else labels.long())
+    dataset: Any = data
+    is_indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__") and not hasattr(data, "keys")
+    if is_indexed and (not len(dataset) or (isinstance(dataset[0], tuple | list) and len(dataset[0]) == 2)):
+        return data
+    raise Refused(
+        f"Cannot read {name} from this {type(data).__name__}. Give (inputs, labels) as two arrays or tensors, or a "
+        "torch Dataset of (input, label) pairs."
+    )

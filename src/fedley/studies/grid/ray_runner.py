@@ -1,0 +1,91 @@
+"""A study's runs on a Ray cluster. Each is set up here, and trains whole on one worker."""
+
+import shutil
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from fedley.core.errors import RunFailed
+from fedley.engine.cluster.cargo import Shipment, Shipper
+from fedley.engine.cluster.crew import Crew, Errand
+from fedley.engine.cluster.node import NodeWorker
+from fedley.engine.pool import Pool
+from fedley.studies.conduct import conduct
+from fedley.studies.display import Display
+from fedley.studies.folder import locked
+from fedley.studies.grid.job import Ending, Job, ending_of, set_up_job
+from fedley.studies.grid.mirror import Mirror, Original
+
+
+class _Outing(Errand, Original):
+    """A run that is away. Its folder here is locked meanwhile."""
+
+    def __init__(self, job: Job, shipment: Shipment) -> None:
+        Errand.__init__(self, _train, shipment, job.folder.name)
+        Original.__init__(self, job.folder)
+        self.job, self.lock = job, ExitStack()
+        self.lock.enter_context(locked(job.folder))
+
+    def ending(self) -> Ending:
+        self.lock.close()
+        try:
+            ending, copy = self.result()
+        except Exception as error:
+            return Ending(str(error) if isinstance(error, RunFailed) else f"{type(error).__name__}: {error}")
+        return Ending(ending.error and ending.error.replace(copy, str(self.job.folder)), ending.warnings)
+
+
+class RayRunner:
+    def __init__(self, crew: Crew) -> None:
+        self._crew, self._shipper = crew, Shipper()
+        self._away: list[_Outing] = []
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Ending]]:
+        crew = self._crew
+        crew.hire(len(jobs))
+        # The longest first, so that no worker is left with a long run at the end.
+        ahead = deque(sorted(jobs, key=lambda job: -job.cost.seconds))
+        while ahead or self._away:
+            # One at a time, so that only the models which are in training take memory.
+            if ahead and not crew.waiting:
+                job = ahead.popleft()
+                if (ending := ending_of(job.folder, partial(self._send, job))).error:
+                    yield job, ending
+            crew.step(0 if ahead and not crew.waiting else 1)
+            for outing in [each for each in self._away if each.outcome is not None]:
+                self._away.remove(outing)
+                yield outing.job, outing.ending()
+
+    def close(self) -> None:
+        self._crew.close()
+        while self._away:
+            self._away.pop().lock.close()
+
+    def _send(self, job: Job, _: Display) -> None:
+        assert job.dataset is not None
+        setup = set_up_job(job, job.dataset)
+        self._away.append(_Outing(job, self._shipper.ship(setup, setup.world)))
+        self._crew.waiting.append(self._away[-1])
+
+
+def _train(worker: NodeWorker, shipment: Shipment, name: str) -> tuple[Ending, str]:
+    """On a worker: the ending, and the folder that its message may name."""
+    folder = worker.scratch / "runs" / name
+
+    def train(display: Display) -> None:
+        setup = worker.receive(shipment)
+        setup = replace(setup, world=worker.on_own_device(setup.world))
+        # A run whose checkpoints are scheduled by hand sends each one.
+        after_round = partial(mirror.send_checkpoint, always=bool(setup.settings.checkpoint_every))
+        with Pool(1) as pool:
+            conduct(setup, folder, pool, display, lambda _: after_round())
+
+    try:
+        mirror = Mirror(folder, worker.ask)
+        ending = ending_of(folder, train)
+        mirror.send()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    return ending, str(folder)

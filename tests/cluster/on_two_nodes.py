@@ -1,0 +1,240 @@
+"""Run by test_cluster.py, under the loopback wrapper."""
+
+import os
+import shutil
+import socket
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import ray
+from loopback import ROOT, only_inside
+from manual import follow
+from PIL import Image
+from processes import PATIENCE, finish, flags, started, wait_until
+from toys import Stop, blobs, results_in, stop_after
+from two_nodes import ADDRESS, Cluster
+
+import fedley
+from fedley.core.imports import import_object
+
+only_inside()
+
+RAY = {"engine": "ray", "address": ADDRESS}
+SMALL = {"model": "linear", "clients": 4, "rounds": 2, "alpha": 0.2, "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def private(tmp_path_factory):
+    """The driver's data, code, cache and run folders."""
+    folder = tmp_path_factory.mktemp("driver")
+    shutil.copy(Path(__file__).with_name("witness.py"), folder)
+    np.savez(folder / "blobs.npz", **blobs([150] * 4, (1, 16, 16)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setenv("FEDLEY_CACHE", str(folder / "cache"))
+        patch.setenv("DRIVER_FILE", str(folder / "blobs.npz"))
+        patch.setenv("BOARD", str(tmp_path_factory.mktemp("board")))
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def head(private):
+    with closing(Cluster(private)) as cluster:
+        cluster.start("head")
+        yield cluster
+        ray.shutdown()
+
+
+@pytest.fixture
+def board(private):
+    folder = Path(os.environ["BOARD"])
+    for file in folder.iterdir():
+        file.unlink()
+    return folder
+
+
+@pytest.fixture
+def cluster(head, board):
+    if not head.has("second"):
+        head.start("second")
+    return head
+
+
+@pytest.fixture
+def joined(cluster):
+    """A connection of the caller's own, which also spares each run the seconds of making one."""
+    ray.init(ADDRESS, ignore_reinit_error=True)
+    return cluster
+
+
+def visits(board, node):
+    """(run, round) for each client that trained there."""
+    lines = [tuple(map(int, line.split())) for line in (board / f"{node}.visits").read_text().splitlines()]
+    assert not any(sees_driver for *_, sees_driver in lines)
+    return [line[:2] for line in lines]
+
+
+def losing_a_node(cluster, board, *arguments):
+    (board / "trap").touch()
+    with started(*arguments, *flags(RAY)) as process:
+        wait_until(lambda: process.poll() is not None or (board / "caught").exists())
+        assert process.poll() is None, process.stderr.read()
+        cluster.kill("second")
+        said = process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == 0, said
+    assert "Lost a worker on the node" in said
+    assert "round differently" not in said
+
+
+def study_results(folder):
+    return {run.name: results_in(run) for run in (folder / "runs").iterdir()}
+
+
+def test_a_run_has_the_local_bits_after_losing_a_node(cluster, board):
+    method = "fedeas+replay+scaffold+fedlbw+witness.py:Witness"
+    settings = {"data": "blobs.npz", "model": "cnn", "method": method, "tasks": 2, "rounds": 3, "clients": 6}
+    losing_a_node(cluster, board, "run", *flags(settings), "--out", "far")
+    assert {round for _, round in visits(board, "second")} == {1, 2, 3}
+    assert {round for _, round in visits(board, "head")} == {1, 2, 3, 4, 5, 6}
+    near = fedley.run(**settings, workers=1, out="near", quiet=True)
+    assert results_in(Path("far")) == results_in(near.folder)
+    assert fedley.Run("far").summary["compiled"] == near.summary["compiled"]
+
+
+def test_a_grid_has_the_local_bits_after_losing_a_node(cluster, board):
+    fedley.stream(data="blobs.npz", clients=5, reserve=0.1).save(Path("stream.json"))
+    settings = {"data": "blobs.npz", "stream": "stream.json", "rounds": 5, "checkpoint_every": 1, "seeds": 2}
+    methods = ["scaffold+witness:Witness", "fedlbw+witness:Witness"]
+    losing_a_node(cluster, board, "compare", *flags(settings), "--method", ",".join(methods), "--out", "far-grid")
+    assert {round for _, round in visits(board, "second")} == {1, 2, 3}
+    # The lost run went on from its second round's checkpoint, which had come back.
+    rounds = [round for _, round in visits(board, "head")]
+    assert [rounds.count(round) // 5 for round in range(1, 6)] == [3, 3, 4, 4, 4]
+    near = fedley.compare(**settings, method=methods, workers=1, out="near-grid", quiet=True)
+    assert len(near) == 4
+    assert study_results(Path("far-grid")) == study_results(near.folder)
+    for run in (near.folder / "runs").iterdir():
+        far = Path("far-grid", "runs", run.name)
+        assert sorted(each.name for each in far.rglob("*")) == sorted(each.name for each in run.rglob("*"))
+
+
+def test_the_manual(cluster, private):
+    printed = follow(ROOT / "docs" / "cluster.md", private, Path(sys.executable).parent)
+    assert "Using 2 workers on a cluster of 2 nodes." in printed
+
+
+def test_a_machine_outside_the_cluster_can_drive_it(cluster):
+    settings = {"data": "blobs.npz", "rounds": 2}
+    ended = finish("run", *flags(settings | RAY | {"address": "ray://127.0.0.1:10001"}), "--out", "client")
+    assert ended.returncode == 0, ended.stderr
+    assert results_in(Path("client")) == results_in(fedley.run(**settings, workers=1, quiet=True).folder)
+
+
+def test_a_grid_has_the_local_bits_with_the_generators_files(joined, board):
+    for label in range(10):
+        Path("made", str(label)).mkdir(parents=True)
+        Image.fromarray(np.full((8, 8), 20 * label, np.uint8)).save(f"made/{label}/0.png")
+    save_tiny_ddpm(Path("ddpm"))
+    arms = [
+        {"label": "folder", "generator": "folder", "folder": {"path": "made"}},
+        {"label": "ddpm", "generator": "diffusion", "diffusion": {"checkpoint": "ddpm", "steps": 1}},
+    ]
+    settings = SMALL | {"method": ["fedeas"], "fedeas": {"beta": 2}, "arms": arms, "seeds": 1}
+    far = fedley.compare(**settings, **RAY, out="far-made")
+    assert [row["status"] for row in far] == ["finished"] * 2
+    assert list(Path("cache/samples").glob("diffusion-*/seed-0/*/*"))
+    shutil.rmtree("cache/samples")
+    assert study_results(far.folder) == study_results(fedley.compare(**settings, workers=1, out="near-made").folder)
+
+
+def save_tiny_ddpm(folder):
+    import diffusers
+
+    blocks = {"down_block_types": ("DownBlock2D",), "up_block_types": ("UpBlock2D",), "block_out_channels": (8,)}
+    shape = {"sample_size": 8, "in_channels": 1, "out_channels": 1, "num_class_embeds": 10}
+    diffusers.UNet2DModel(layers_per_block=1, norm_num_groups=1, **blocks, **shape).save_pretrained(folder / "unet")
+    diffusers.DDPMScheduler().save_pretrained(folder / "scheduler")
+
+
+def test_samples_are_drawn_once_and_runs_move_between_engines(joined, board):
+    from torch import nn
+
+    def model(shape, outputs):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, outputs))
+
+    generator = import_object("witness:Drawing")
+    settings = SMALL | {"method": "fedeas+moon+median", "generator": generator, "model": model, "rounds": 4}
+    with pytest.raises(Stop):
+        fedley.run(**settings, **RAY, checkpoint_every=1, on_round=stop_after(2), out="moved")
+    drawn = (board / "drawn").read_text().split()
+    assert len(drawn) == len(set(drawn)) > 4
+    moved = fedley.run(**settings, workers=1, out="moved")
+    whole = fedley.run(**settings, **RAY, out="whole")
+    assert results_in(moved.folder) == results_in(whole.folder)
+    assert (board / "drawn").read_text().split() == drawn
+    assert ray.is_initialized()
+
+
+def test_faults_come_back(joined):
+    with pytest.raises(KeyError, match="of my own"):
+        fedley.run(**SMALL, **RAY, method="witness:Faulty", out="faulty")
+    rows = fedley.compare(**SMALL, **RAY, method=["witness:Faulty", "witness:Fatal", "fedavg"], seeds=1, out="faults")
+    assert [row["status"] for row in rows] == ["failed", "failed", "finished"]
+    assert "of my own" in (rows.folder / rows[0]["folder"] / "error.txt").read_text()
+    assert "3 workers were lost on the same job" in rows[1]["reason"]
+
+
+def test_what_cannot_be_done_there_is_refused(joined):
+    lock = threading.Lock()
+
+    class Locking(fedley.Part):
+        def prepare(self, client):
+            lock.locked()
+
+    with pytest.raises(fedley.Refused, match="cannot be sent to the cluster"):
+        fedley.run(**SMALL, **RAY, method=Locking(), out="refused")
+    with pytest.raises(fedley.Refused, match="offers a GPU"):
+        fedley.run(**SMALL, **RAY, gpu_share=0.5, out="refused")
+    assert not Path("refused").exists()
+
+
+def test_a_closed_port_is_refused(private):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        ended = finish("run", "--engine", "ray", "--address", address, "--out", "refused")
+    assert ended.returncode == 2
+    assert f"No Ray cluster answers at {address}" in ended.stderr
+    assert not Path("refused").exists()
+
+
+def test_nodes_that_differ(joined, tmp_path, capsys):
+    """The third node has no compiler, and a GPU in name only. Its PyTorch is made to pass for another version."""
+    from fedley.core.settings import Settings
+    from fedley.studies.cluster import open_cluster
+    from fedley.studies.display import Display
+
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    joined.start("third", "--num-cpus", "3", "--num-gpus", "1", PYTHONPATH=path, CC="absent")
+    with open_cluster(Settings(engine="ray", device="cpu"), Display()):
+        assert "may round differently: the C compiler there" in capsys.readouterr().err
+
+    with open_cluster(Settings(engine="ray", gpu_share=0.5), Display()) as crew:
+        crew.hire(10)
+        assert crew.size == 2
+        wait_until(lambda: "GPU" not in ray.available_resources())
+    with pytest.raises(fedley.RunFailed, match="offers Ray a GPU that it cannot use"):
+        fedley.run(**SMALL, **RAY, workers=1, out="no-gpu")
+
+    (tmp_path / "torch-1.0.dist-info").mkdir()
+    (tmp_path / "torch-1.0.dist-info" / "METADATA").write_text("Name: torch\nVersion: 1.0\n")
+    with pytest.raises(fedley.Refused, match=r"has PyTorch 1\.0, where this machine has"):
+        fedley.run(**SMALL, **RAY, out="refused")
+    (tmp_path / "fedley.py").touch()
+    ended = finish("compare", *flags(RAY), "--out", "refused")
+    assert (ended.returncode, "has no Fedley that works" in ended.stderr) == (2, True), ended.stderr
+    assert not Path("refused").exists()
