@@ -36,6 +36,8 @@ from fedley.training.samples import Batch, Indices, Origin, Samples
 
 #: Coverage takes the distance of every pair.
 MOST_CANDIDATES = 2_000
+#: Enough for a mean, so that a round with few steps does not pass over all of a client's data.
+MOST_IN_A_MEAN = 128
 #: The columns of the server's table, which has a row for each prototype.
 CLIENT, STAGE, GROUP, COUNT = range(4)
 
@@ -78,8 +80,10 @@ class Power(Remembers):
         samples = client.samples
         of_sample = np.full(len(samples), client.task) if client.assays else samples.labels
         groups, counts = np.unique(of_sample, return_counts=True)
-        features = client.model.features(samples)
-        means = torch.stack([features[np.flatnonzero(of_sample == group).tolist()].mean(0) for group in groups])
+        order = client.rng("prototypes").permutation(len(samples))
+        members = [order[of_sample[order] == group][:MOST_IN_A_MEAN] for group in groups]
+        features = client.model.features(samples[np.concatenate(members)])
+        means = torch.stack([rows.mean(0) for rows in features.split([*map(len, members)])])
         return {"groups": groups, "counts": counts, "means": means}
 
     def end_task(self, client: Client) -> None:
