@@ -6,13 +6,11 @@ from typing import Any
 
 from fedley.core.errors import Refused
 from fedley.core.files import flush_to_disk, read_json, write_json
-from fedley.engine.evaluation import kind_of_tally
 from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.engine.traffic import Totals
 from fedley.parts.state import State
-from fedley.training.metrics import Tally
-from fedley.training.precision import Ranking
+from fedley.training.scoring import Marks
 from fedley.training.weights import Weights
 
 CHECKPOINT_FORMAT = 1
@@ -34,9 +32,9 @@ class History:
     #: By PART.NAME, what parts timed in each round up to their last.
     part_seconds: dict[str, list[float]] = field(default_factory=dict)
     #: One for each stage that has ended.
-    tallies: list[Tally | Ranking] = field(default_factory=list)
+    tallies: list[Marks] = field(default_factory=list)
     #: The same with task ids given, if the method can use them.
-    aware_tallies: list[Tally | Ranking] = field(default_factory=list)
+    aware_tallies: list[Marks] = field(default_factory=list)
 
 
 class Checkpoints:
@@ -102,6 +100,6 @@ class Checkpoints:
         federation.round, federation.notes = manifest["round"], manifest["notes"]
         federation.totals = Totals(**manifest["totals"])
         federation.enter_stage(manifest["stage"])
-        saved, tally = manifest["history"], kind_of_tally(federation.world)
-        tallies = {kind: [tally(**groups[f"{kind}.{stage}"]) for stage in range(saved[kind])] for kind in _TALLIES}
+        saved, restore = manifest["history"], federation.world.scoring.restore
+        tallies = {kind: [restore(groups[f"{kind}.{stage}"]) for stage in range(saved[kind])] for kind in _TALLIES}
         return History(**saved | tallies)

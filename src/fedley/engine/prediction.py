@@ -7,7 +7,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedley.engine.scored import scored_tasks
 from fedley.parts.part import Part
 from fedley.parts.scene import Moment
 from fedley.parts.state import State, Values
@@ -28,7 +27,7 @@ class Question(NamedTuple):
 
 
 def predict(world: World, shared: tuple[Moment, bool], question: Question) -> NDArray[Any] | None:
-    """The predicted classes or the assays' scores, with or without task ids; None if the model has blown up."""
+    """The model's answers, with or without task ids, or None if the model has blown up."""
     moment, with_tasks = shared
     network, predictor = world.network, world.method.holder("predictor")
     network.load(moment.weights)
@@ -36,15 +35,13 @@ def predict(world: World, shared: tuple[Moment, bool], question: Question) -> ND
     samples = world.scored[question.rows]
     stored = moment.server_state if question.state is None else question.state
     if predictor is not None and with_tasks:
-        scores = _task_aware_scores(network, predictor, stored, samples, scored_tasks(world)[question.rows])
+        scores = _task_aware_scores(network, predictor, stored, samples, world.scoring.tasks[question.rows])
     else:
         scores = class_scores(network, predictor, stored, samples)
-    best, predictions = scores.max(dim=1)
+    best = scores.amax(dim=1)
     if not is_finite(best) or (predictor is None and best.abs().median() > EXPLODED):
         return None
-    if world.dataset.assays:
-        return scores.float().cpu().numpy()
-    return np.asarray(predictions.cpu(), np.int64)
+    return world.scoring.answer(scores)
 
 
 def class_scores(network: Network, predictor: Part | None, stored: Values, samples: Samples) -> Tensor:

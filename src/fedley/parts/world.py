@@ -18,6 +18,7 @@ from fedley.training.native import Layout, NativeTrainer, find_layout
 from fedley.training.network import Network
 from fedley.training.samples import Indices, Samples, Source, Standardiser, source_of
 from fedley.training.schedule import LocalPlan
+from fedley.training.scoring import Scoring, scoring_for
 from fedley.training.stack import Stack, find_stack
 
 
@@ -72,6 +73,11 @@ class World:
         if self.validating:
             return self.train.samples(self.stream.reserve_halves[1])
         return self._source(self.dataset.test).samples(np.arange(len(self.dataset.test)))
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        rows = self.stream.reserve_halves[1] if self.validating else None
+        return scoring_for(self.dataset, self.stream, rows, self.method.personal)
 
     @cached_property
     def proxy_rows(self) -> Indices:

@@ -11,7 +11,6 @@ import torch
 from fedley.core.settings import PROXY_KEYS
 from fedley.core.version import VERSION
 from fedley.engine.checkpoint import History
-from fedley.engine.evaluation import final_scores_of
 from fedley.engine.federation import Federation
 from fedley.parts.state import total_size
 from fedley.parts.world import World
@@ -28,7 +27,7 @@ def summarise(
     if dataset.pretrained:
         assumes["pretrained"] = " ".join(filter(None, [dataset.pretrained, assumes.get("pretrained")]))
     drifts = [record["drift"] for record in rounds if record["drift"] is not None]
-    scores = dict.fromkeys(SCORES) if divergence else final_scores_of(world, history.tallies)
+    scores = dict.fromkeys(SCORES) if divergence else world.scoring.final(history.tallies)
     return {
         "format": RUN_FORMAT,
         "status": "diverged" if divergence else "finished",
@@ -57,7 +56,7 @@ def summarise(
         "stream_digest": world.stream.digest,
         "assumes": assumes,
         "protocol": {
-            "metric": "ap" if dataset.assays else "accuracy",
+            "metric": world.scoring.metric,
             "scored_on": "validation" if world.validating else "test",
             "task_id": "task_id" in assumes,
             "pretrained": "pretrained" in assumes,
@@ -76,9 +75,8 @@ def summarise(
 def _task_aware(world: World, history: History) -> dict[str, Any] | None:
     if not history.aware_tallies:
         return None
-    scores = final_scores_of(world, history.aware_tallies)
-    keys = ("ap", "ap_forgetting", "pooled_ap") if world.dataset.assays else ("accuracy", "afa", "af")
-    return {key: scores[key] for key in (*keys, "b10")}
+    scores = world.scoring.final(history.aware_tallies)
+    return {key: scores[key] for key in world.scoring.overall}
 
 
 def _memory(federation: Federation) -> dict[str, float]:
