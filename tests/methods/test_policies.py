@@ -49,15 +49,23 @@ def test_a_client_generates_when_it_first_answers(trained_on):
         assert record["synthetic_samples"] == by_client[list(answered)].sum()
 
 
-def test_the_controls_take_the_steps_of_fedeas_on_one_kind_of_sample(trained_on):
-    filled, real, made = (
-        trained_on(method, fedeas={"beta": 8})[1] for method in ("fedeas", "equal-steps", "synthetic-only")
-    )
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"fedeas": {"beta": 8}},
+        {"fedeas": {"beta": "auto"}},
+        {"fedeas": {"total": 50}},
+        {"fedeas": {"classes": "reached"}, "counts": np.array([[50, 5, 50, 5], [5, 50, 5, 50]]), "tasks": 2},
+    ],
+    ids=["beta", "auto", "total", "reached"],
+)
+def test_the_controls_take_the_steps_of_fedeas_on_one_kind_of_sample(trained_on, settings):
+    filled, real, made = (trained_on(method, **settings)[1] for method in ("fedeas", "equal-steps", "synthetic-only"))
     for key, samples in filled.items():
         assert len(real[key]) == len(made[key]) == len(samples)
         assert set(real[key].rows) == set(samples[samples.origins == Origin.REAL].rows)
         assert (made[key].origins == Origin.SYNTHETIC).all()
-        assert made[key].counts().all()
+        assert made[key].counts().all() or "tasks" in settings
 
 
 def test_filling_every_class_reached_replays_with_no_stored_sample(trained_on):

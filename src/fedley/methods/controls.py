@@ -1,27 +1,27 @@
 """Two controls for FedEAS. Each takes as many local steps as it does, and so shows what else its gain could be from."""
 
 import numpy as np
-from pydantic import Field
 
-from fedley.methods.budgets import MOST_BETA, PAPER_BETA, Holdings, fedeas
+from fedley.methods.budgets import fedeas
 from fedley.methods.filling import Budgeted
 from fedley.parts.client import Client
-from fedley.parts.part import Part
+from fedley.parts.server import Server
 from fedley.training.samples import Origin, Samples
 
 
-class EqualSteps(Part):
+class EqualSteps(Budgeted):
     """FedAvg with FedEAS's number of local steps: a client repeats real samples where FedEAS adds synthetic ones."""
 
     name = "equal-steps"
+    policy = "fedeas"
+    uses_generator = False
     needs_one_class = True
-    follows = "fedeas"
 
-    beta: float = Field(PAPER_BETA, ge=0, le=MOST_BETA, description="The β of the FedEAS to match.")
+    def begin_round(self, server: Server) -> None:
+        """It has nothing to generate."""
 
     def data(self, client: Client, samples: Samples) -> Samples:
-        counts = client.samples.counts()[client.classes]
-        return samples + _repeated(client, client.samples, fedeas(Holdings(counts[None]), self.beta).total)
+        return samples + _repeated(client, client.samples, int(self._planned(client).sum()))
 
 
 class SyntheticOnly(Budgeted):
