@@ -110,6 +110,14 @@ def test_a_model_of_the_proxy_serves_only_streams_with_that_reserve(tmp_path, ge
         generated(**using(folder), **FEW)
 
 
+def test_a_federated_model_serves_only_the_clients_that_trained_it(tmp_path, generated):
+    folder = trained(tmp_path / "federated", "--on federated --clients 2 --alpha 0.3 --local-steps 2")
+    assert "leak" not in generated(**using(folder), **FEW)[0].summary["assumes"]
+    for other in ({"clients": 3}, {"alpha": 0.1}, {"tasks": 2}):
+        with pytest.raises(Refused, match="--stream-seed 0 --clients 2"):
+            generated(**using(folder), **FEW | other)
+
+
 def test_a_runs_own_data_does_not_pass_for_public(tmp_path, generated):
     with pytest.raises(Refused, match="run's own data"):
         generated(**using(trained(tmp_path / "public", "--on public")))

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedley.core.errors import Refused, some_of
 from fedley.data.assembly import describe_shape
 from fedley.generators.cached import CachedGenerator
-from fedley.generators.diffusion.card import Card, reserve_digest
+from fedley.generators.diffusion.card import CARD, Card, reserve_digest
 from fedley.generators.diffusion.checkpoint import Checkpoint, find_checkpoint
 from fedley.generators.diffusion.network import require_diffusers
 from fedley.generators.diffusion.sampler import Precision, Sampler, uses_bfloat16
@@ -131,6 +131,13 @@ def _check_card(name: str, card: Card, world: World) -> None:
             f"The diffusion model {name} was trained on another reserve than this run's, so clients may hold its "
             f"samples. Give the data that it had ({card.data}), with --stream-seed {card.stream.get('seed')} "
             f"--reserve {card.stream.get('reserve')}."
+        )
+    # One client with all the data, or an even split, would be the pooled training set under another name.
+    if card.on == "federated" and card.data_digest == dataset.digest and card.stream_digest != world.stream.digest:
+        raise Refused(
+            f"The diffusion model {name} was trained over another split of this run's data, so its clients could not "
+            f"have made it. Give the stream that it had (--stream-seed {card.stream.get('seed')} --clients "
+            f"{card.stream.get('clients')}, and the rest under stream in its {CARD}), or train one on this stream."
         )
 
 
