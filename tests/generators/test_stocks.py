@@ -1,9 +1,14 @@
+import shutil
+from pathlib import PurePosixPath
+
 import numpy as np
 import pytest
 from PIL import Image
 from toys import blobs
 
 from fedley import Refused
+from fedley.data.members import Member
+from fedley.generators.folder import _by_class
 from fedley.testing import check_contract
 
 SKEWED = {"clients": 3, "alpha": 0.1}
@@ -36,6 +41,27 @@ def test_a_folder_that_lacks_a_class_or_has_changed_is_refused(generated, pictur
         generated(**pictures)
     with pytest.raises(Refused, match="have changed"):
         generated(generator="folder", folder=recorded)
+
+
+@pytest.mark.parametrize(
+    ("name", "folder"), [("T-shirt/top", "t_shirt:top"), ("tench, Tinca", "Tench Tinca"), ("7", "007"), ("0", "00")]
+)
+def test_a_folder_is_matched_to_its_class_however_it_was_saved(name, folder):
+    right, other = (Member(PurePosixPath(each, "0.png"), None) for each in (folder, "70"))
+    assert _by_class("made", [other, right], (name, "70")) == [[right], [other]]
+
+
+def test_two_folders_for_one_class_are_refused(generated, pictures, tmp_path):
+    shutil.copytree(tmp_path / "made" / "7", tmp_path / "made" / "07")
+    (tmp_path / "made" / "7").rename(tmp_path / "made" / "007")
+    with pytest.raises(Refused, match="several folders for 7"):
+        generated(**pictures)
+
+
+def test_an_unreadable_picture_is_named(generated, pictures, tmp_path, caplog):
+    (tmp_path / "made" / "3" / "cut.png").write_bytes(b"not a picture")
+    generated(**pictures, **SKEWED)
+    assert "1 unreadable picture: 3/cut.png" in caplog.text
 
 
 def test_a_folder_is_refused_for_a_table(generated, pictures):

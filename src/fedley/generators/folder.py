@@ -1,16 +1,19 @@
 """The generator `folder`: pictures made elsewhere."""
 
 import hashlib
+import logging
+import re
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from fedley.core.errors import Refused, some_of
+from fedley.core.text import counted, printable
 from fedley.data.members import Member, opened, refusing_unreadable, without_wrappers
 from fedley.data.pictures import Picture, decode_pictures
 from fedley.data.sources import classify, locate_path
@@ -23,6 +26,14 @@ from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.scene import Context
 from fedley.parts.server import Server
+
+log = logging.getLogger(__name__)
+
+
+class Stock(NamedTuple):
+    #: For each class.
+    pictures: list[Tensor]
+    unreadable: list[str]
 
 
 class Folder(Part):
@@ -57,17 +68,20 @@ class Folder(Part):
 
     def check(self, server: Server) -> None:
         require_pictures(world_of(server).dataset, "The generator folder")
-        self._stock(server)
+        if names := self._stock(server).unreadable:
+            log.warning(
+                "folder: left out %s: %s.", counted(len(names), "unreadable picture"), printable(some_of(names))
+            )
 
     def generate(self, client: Client, label: int, count: int) -> Tensor:
-        stock = self._stock(client)[label]
+        stock = self._stock(client).pictures[label]
         return as_inputs(stock[dealt(client, label, count, len(stock))], client)
 
     def files_read(self) -> tuple[str, dict[str, Path]]:
         source = locate_path(Path(self.path))
         return self.path, {file.relative_to(source.root.parent).as_posix(): file for file in source.files}
 
-    def _stock(self, context: Context) -> list[Tensor]:
+    def _stock(self, context: Context) -> Stock:
         return _decoded(self.path, self.digest, world_of(context).dataset.classes, context.input_shape)
 
 
@@ -81,7 +95,7 @@ def _digest(root: Path, states: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 @lru_cache(maxsize=1)
-def _decoded(path: str, digest: str, classes: tuple[str, ...], shape: tuple[int, ...]) -> list[Tensor]:
+def _decoded(path: str, digest: str, classes: tuple[str, ...], shape: tuple[int, ...]) -> Stock:
     """Each class's pictures, brought to the data's shape."""
     sent = sent_folder(path)
     source = locate_path(sent / Path(path).name if sent else Path(path))
@@ -89,10 +103,13 @@ def _decoded(path: str, digest: str, classes: tuple[str, ...], shape: tuple[int,
         kind, pictures = classify(source.name, members)
         if kind != "pictures":
             raise Refused(f"{path} holds no pictures. Give folder.path a folder of them for each class.")
-        return [
-            torch.from_numpy(decode_pictures([Picture(str(one.path), one.read) for one in group], shape=shape).inputs)
-            for group in _by_class(path, without_wrappers(pictures), classes)
-        ]
+        stock = Stock([], [])
+        for group in _by_class(path, without_wrappers(pictures), classes):
+            decoded = decode_pictures([Picture(str(one.path), one.read) for one in group], shape=shape)
+            kept = set(decoded.kept.tolist())
+            stock.pictures.append(torch.from_numpy(decoded.inputs))
+            stock.unreadable.extend(str(one.path) for at, one in enumerate(group) if at not in kept)
+        return stock
 
 
 def _by_class(path: str, pictures: list[Member], classes: tuple[str, ...]) -> list[list[Member]]:
@@ -101,9 +118,15 @@ def _by_class(path: str, pictures: list[Member], classes: tuple[str, ...]) -> li
         if len(picture.path.parts) > 1:
             folders[picture.path.parts[0]].append(picture)
     # Case and punctuation may differ, since a name such as T-shirt/top cannot be a folder's.
-    keys = [_key(name) for name in classes]
-    alike = {_key(name): group for name, group in folders.items() if keys.count(_key(name)) == 1}
-    groups = [folders.get(name) or alike.get(key, []) for name, key in zip(classes, keys, strict=True)]
+    keys, alike = [_key(name) for name in classes], defaultdict(list)
+    for name in folders:
+        alike[_key(name)].append(name)
+    groups = []
+    for name, key in zip(classes, keys, strict=True):
+        found = [name] if name in folders else alike[key] if keys.count(key) == 1 else []
+        if len(found) > 1:
+            raise Refused(f"{path} has several folders for {name}: {some_of(map(repr, found))}. Merge them into one.")
+        groups.append(folders[found[0]] if found else [])
     if absent := [name for name, group in zip(classes, groups, strict=True) if not group]:
         raise Refused(
             f"{path} has no folder of pictures for {some_of(absent)}; it has {some_of(folders) or 'no folders'}. "
@@ -113,4 +136,6 @@ def _by_class(path: str, pictures: list[Member], classes: tuple[str, ...]) -> li
 
 
 def _key(name: str) -> str:
-    return name_key(name.replace("/", ""))
+    """Without what a file system forbids or a saver replaces, and without a number's padding."""
+    key = re.sub(r"""[/\\:*?"'<>|,;()]""", "", name_key(name))
+    return re.sub(r"^0+(?=\d+$)", "", key)
