@@ -88,3 +88,5 @@ def test_a_shipped_preset_s_smoke_scale_runs(tmp_path, command, name):
     claims = json.loads((tmp_path / "claims.json").read_text())["claims"]
     assert any(claim["measured"] is not None for claim in claims)
     assert not [claim["note"] for claim in claims if " record no " in claim["note"]]
+    if name == "fedeas":
+        assert all("generator" in claim["note"].lower() for claim in claims if claim["measured"] is not None)

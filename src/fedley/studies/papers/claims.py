@@ -10,7 +10,7 @@ from fedley.report.outcomes import Study
 from fedley.report.wording import flattened, one_line, settings_text
 from fedley.studies.grid.grid import Grid
 from fedley.studies.papers.evidence import Evidence, load_function
-from fedley.studies.papers.preset import Claim, Preset, blaming
+from fedley.studies.papers.preset import Claim, Preset, blaming, study_name
 from fedley.studies.papers.quantities import NotTested
 from fedley.studies.papers.rules import FUNCTIONS, evaluate
 from fedley.studies.papers.verdicts import RISK
@@ -60,6 +60,9 @@ def judge(
 
     decisive = condition.decisive()
     notes = [f"Measured: {decisive.text}."]
+    outcomes = studies[name].outcomes if (name := study_name(claim.study or "")) in studies else []
+    if generators := sorted({outcome.summary.get("generator") or "" for outcome in outcomes} - {""}):
+        notes.append(f"Generator: {', '.join(generators)}.")
     verdict: Literal["held", "not held", "unclear", "not tested"] = "unclear"
     if claim.scales is not None and scale not in claim.scales:
         verdict = "not tested"
