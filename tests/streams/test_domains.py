@@ -167,6 +167,17 @@ def test_no_part_sees_a_domain_before_it_is_reached(train, years):
     assert seen == [{0}, {0, 1}, {0, 1, 2}]
 
 
+def test_replay_shares_its_memory_among_the_domains(train, years):
+    kept = []
+
+    def count(client, samples):
+        kept.append(np.bincount(client.tasks_of(samples[client.size :]), minlength=3).tolist())
+        return samples
+
+    train(**years, method=["replay", spy(data=count)], clients=1, model="linear", memory=12, stages=4)
+    assert kept == [[0, 0, 0], [12, 0, 0], [6, 6, 0], [4, 4, 4]]
+
+
 @pytest.mark.parametrize("method", ["glfc", "lga", "fedcbdr", "icarl"])
 def test_a_part_that_needs_class_tasks_is_refused(train, years, method):
     with pytest.raises(Refused, match=f"{method} tells old classes from new ones"):

@@ -89,25 +89,19 @@ class Power(Remembers):
     def end_task(self, client: Client) -> None:
         state = client.state
         models = [client.model, *([client.frozen(state.pop("local"))] if "local" in state else [])]
-        memory, cells = remembered(client), np.asarray(state.get("cells", ()), np.int64)
-        again = cells // _cells_a_task(client) == client.task
+        memory = remembered(client)
+        again = client.tasks_of(memory) == client.task
         candidates = memory[again] + not_remembered(client)
         candidates = candidates[client.rng().permutation(len(candidates))]
-        of_candidate = self._cells(client, candidates)
-        rows, cells_of_rows = [memory.rows[~again]], [cells[~again]]
+        of_candidate = _cells(client, candidates)
+        ranked = [memory[~again]]
         for cell in np.unique(of_candidate):
             members = candidates[of_candidate == cell][:MOST_CANDIDATES]
             features = torch.stack([model.features(members) for model in models]).mean(0)
-            rows.append(members.rows[cover(features, self.radius, client.memory)])
-            cells_of_rows.append(np.full(len(rows[-1]), cell))
+            ranked.append(members[cover(features, self.radius, client.memory)])
         # Each cell's picks stay in their order, so that it loses its last ones to later tasks.
-        chosen = evenly(np.concatenate(cells_of_rows), client.memory)
-        state["rows"], state["cells"] = np.concatenate(rows)[chosen], np.concatenate(cells_of_rows)[chosen]
-
-    def _cells(self, client: Client, samples: Samples) -> Indices:
-        """The parts of the memory: each task's classes, or its samples without and with a positive."""
-        within = (samples.targets() == 1).any(1).cpu().numpy() if client.assays else samples.labels
-        return np.asarray(client.task * _cells_a_task(client) + within)
+        pool = Samples.join(ranked)
+        state["rows"] = pool.rows[evenly(_cells(client, pool), client.memory)]
 
     # On the server.
 
@@ -165,8 +159,11 @@ class Power(Remembers):
             piece.copy_(trained.detach())
 
 
-def _cells_a_task(client: Client) -> int:
-    return 2 if client.assays else len(client.task_of_class)
+def _cells(client: Client, samples: Samples) -> Indices:
+    """The parts of the memory: each task's classes, or its samples without and with a positive."""
+    if client.assays:
+        return np.asarray(2 * client.tasks_of(samples) + (samples.targets() == 1).any(1).cpu().numpy())
+    return len(client.task_of_class) * client.tasks_of(samples) + samples.labels
 
 
 def expertise(table: Indices, clients: Sequence[int], stage: int, decay: float) -> np.ndarray:

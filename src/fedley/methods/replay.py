@@ -1,6 +1,7 @@
 """Experience replay: each client keeps a few real samples of its earlier tasks, and trains on them with the new.
 
-The memory is filled as a task ends, at random and as evenly over classes as the client's data allows.
+The memory is filled as a task ends, at random and as evenly over classes as the client's data allows. Where tasks are
+domains, a class counts anew in each, or the latest domain would crowd out all earlier ones.
 """
 
 import numpy as np
@@ -20,5 +21,6 @@ class Replay(Rehearses):
     def end_task(self, client: Client) -> None:
         candidates = not_remembered(client) + remembered(client)
         candidates = candidates[client.rng().permutation(len(candidates))]
-        chosen = evenly(candidates.labels, client.memory if self.size is None else self.size)
+        groups = client.tasks_of(candidates) * len(client.task_of_class) + candidates.labels
+        chosen = evenly(groups, client.memory if self.size is None else self.size)
         client.state["rows"] = np.sort(candidates.rows[chosen])

@@ -111,6 +111,10 @@ class Client(_VisitContext):
             raise ValueError(f"Client {self.id} can recall only its own real samples, of tasks that it has met.")
         return self._world.train.samples(rows, Origin.REPLAYED)
 
+    def tasks_of(self, samples: Samples) -> Indices:
+        """The task that each of these real samples of its own belongs to."""
+        return self._world.stream.task_of_row[self.recall(samples.rows).rows]
+
     def generate(self, wanted: Mapping[int, int]) -> tuple[Tensor, Indices]:
         """Raw inputs and labels from the run's generator, for class → count. Unknown classes are left out."""
         generator = self._world.method.holder("generate")
