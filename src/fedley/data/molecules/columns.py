@@ -88,7 +88,8 @@ def read_assays(table: Table, columns: Sequence[str], chosen: Sequence[str]) -> 
     notes = [f"Left out as ids: {some_of(ids)}."] if ids else []
     if others:
         notes.append(f"Left out, as {'--label does not name them' if chosen else 'not binary'}: {some_of(others)}.")
-    return Assays(tuple(assays), np.stack([*assays.values()], axis=1), notes)
+    names = tuple(sorted(assays))  # so that the order of the columns has no effect
+    return Assays(names, np.stack([assays[name] for name in names], axis=1), notes)
 
 
 def outcome_columns(table: Table) -> list[str]:

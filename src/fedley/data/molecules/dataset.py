@@ -69,11 +69,12 @@ def molecule_dataset(
         cause = f"No assay of {table.name} has both a 1 and a 0, so there is nothing to learn. Check its columns."
         raise Refused(" ".join([cause, *invalid]))
 
-    scaffolds, tree = arrange(parsed.scaffolds, parsed.fingerprints)
+    is_test = None if is_test is None else is_test[rows]
+    scaffolds, tree = arrange(parsed.scaffolds, parsed.fingerprints, is_test)
     classes = _rarest_positive(outcomes, assays.names)
     sites, domains = (coded(groups[kind], rows, None) if kind in groups else None for kind in columns)
     finest = np.searchsorted(sorted(tree["cuts"]), scaffolds, side="right")
-    tested, held_out = divide_groups(classes, sites, None if is_test is None else is_test[rows], domains, notes, finest)
+    tested, held_out = divide_groups(classes, sites, is_test, domains, notes, finest)
     if tested.all() or not tested.any():
         cause = f"{table.name} has too few molecules for a training and a test split ({len(rows):,}). Give more."
         raise Refused(" ".join([cause, *invalid]))

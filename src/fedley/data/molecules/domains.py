@@ -26,7 +26,7 @@ def scaffold_domains(dataset: Dataset, count: int) -> tuple[Indices, Indices]:
         reason = (
             "that is the limit"
             if most == limits.MAX_SCAFFOLD_DOMAINS
-            else f"it has {scaffolds}, none may span two domains, and each domain needs a few molecules"
+            else f"it has {scaffolds}, none may span two domains, and each needs molecules to train and to test on"
         )
         raise Refused(
             f"tasks = {count}, but {dataset.name} forms {counted(most, 'domain')} at most: {reason}. Lower it."

@@ -6,6 +6,7 @@ coarser ones, and one test split serves every number of them.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,21 +37,28 @@ class _Group:
     smaller: int = 0
 
 
-def arrange(scaffolds: Sequence[str], fingerprints: NDArray[np.uint8]) -> tuple[Indices, ScaffoldTree]:
-    """Each molecule's scaffold, as its place in the order. `fingerprints` have eight bits a byte."""
+def arrange(
+    scaffolds: Sequence[str], fingerprints: NDArray[np.uint8], is_test: NDArray[np.bool_] | None = None
+) -> tuple[Indices, ScaffoldTree]:
+    """Each molecule's scaffold, as its place in the order. `fingerprints` have eight bits a byte.
+
+    Given a test split, every domain gets molecules of both splits. Under OGB's, common scaffolds have no test molecule.
+    """
     names = sorted(set(scaffolds))
     number_of = {name: number for number, name in enumerate(names)}
     of_row = np.array([number_of[name] for name in scaffolds], np.int64)
     sizes, points = np.bincount(of_row), _mean_directions(of_row, fingerprints)
+    splits = [of_row[is_test], of_row[~is_test]] if is_test is not None and is_test.any() else [of_row]
+    halved = partial(_halved, points, sizes, np.stack([np.bincount(rows, minlength=len(names)) for rows in splits]))
 
-    groups, cuts = [_halved(np.arange(len(names)), points, sizes)], []
+    groups, cuts = [halved(np.arange(len(names)))], []
     while len(groups) < limits.MAX_SCAFFOLD_DOMAINS:
         # Not the largest group: one that is nearly all benzene would shed crumbs for ever.
         at = max(range(len(groups)), key=lambda at: groups[at].smaller)
         if (group := groups[at]).smaller < FEWEST_MOLECULES:
             break
         cuts.append(sum(len(earlier.members) for earlier in groups[:at]) + group.first)
-        groups[at : at + 1] = [_halved(half, points, sizes) for half in np.split(group.members, [group.first])]
+        groups[at : at + 1] = map(halved, np.split(group.members, [group.first]))
 
     place = np.argsort(np.concatenate([group.members for group in groups]))
     commonest = [int(group.members[sizes[group.members].argmax()]) for group in groups]
@@ -69,7 +77,8 @@ def _mean_directions(of_row: Indices, fingerprints: NDArray[np.uint8]) -> Any:
     return sums
 
 
-def _halved(members: Indices, points: Any, sizes: Indices) -> _Group:
+def _halved(points: Any, sizes: Indices, by_split: Indices, members: Indices) -> _Group:
+    """`by_split` is split × scaffold."""
     if len(members) < 2:
         return _Group(members)
     points, weights = points[members], sizes[members]
@@ -85,17 +94,22 @@ def _halved(members: Indices, points: Any, sizes: Indices) -> _Group:
     for _ in range(_POWER_STEPS):
         places = along(places)
     for _ in range(_MEANS_STEPS):
-        order, first, smaller = _best_cut(places, weights)
+        order, first, smaller = _best_cut(places, weights, by_split[:, members])
         in_first = np.isin(np.arange(len(members)), order[:first])
         places = along(np.where(in_first, -1 / weights[in_first].sum(), 1 / weights[~in_first].sum()))
     return _Group(members[order], first, smaller)
 
 
-def _best_cut(places: Floats, weights: Indices) -> tuple[Indices, int, int]:
-    """The order along the line, the scaffolds before the cut, and the molecules on its smaller side."""
+def _best_cut(places: Floats, weights: Indices, by_split: Indices) -> tuple[Indices, int, int]:
+    """The order along the line, the scaffolds before the cut, and the molecules on its smaller side.
+
+    A cut that leaves a side without some split counts as leaving it empty.
+    """
     order = np.argsort(places, kind="stable")
     total, before = weights.sum(), np.cumsum(weights[order])[:-1]
-    smaller = np.minimum(before, total - before)
+    passed = np.cumsum(by_split[:, order], axis=1)
+    whole = ((passed > 0) & (passed < passed[:, -1:])).all(axis=0)[:-1]
+    smaller = np.minimum(before, total - before) * whole
     separation = np.cumsum((weights * places)[order])[:-1] ** 2 / (before * (total - before))
     allowed = smaller >= min(max(LEAST_SHARE * total, FEWEST_MOLECULES), smaller.max())
     cut = int(np.where(allowed, separation, -1).argmax())
