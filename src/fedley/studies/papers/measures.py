@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from fedley.records.run import Run
-from fedley.report.wording import SCORES
+from fedley.report.wording import SCORES, tracked_score
 
 SCORE_KEYS = tuple(score.key for score in SCORES)
 #: Keys of summary.json that a rule may use without declaring a measure.
@@ -76,7 +76,7 @@ class Measure(BaseModel):
 
 def rounds_to_reach(run: Run, accuracy: float) -> float:
     """A run that never does counts as one round past its end, which understates how far behind it is."""
-    reaching = (record["round"] for record in run.rounds if (record.get("accuracy") or 0) >= accuracy)
+    reaching = (one["round"] for one in run.rounds if (one.get(tracked_score(one).key) or 0) >= accuracy)
     return float(next(reaching, len(run.rounds) + 1))
 
 
