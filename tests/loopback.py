@@ -1,5 +1,6 @@
 """Ray and Flower are started only under a wrapper whose network is loopback alone."""
 
+import os
 import subprocess
 import sys
 from functools import cache
@@ -19,24 +20,21 @@ def _obstacle():
     return trial.returncode and f"../shared/tools/loopback does not work here: {trial.stderr.strip()}"
 
 
-def run_inside(*command, **options):
-    if reason := _obstacle():
-        pytest.skip(reason)
-    ended = subprocess.run([LOOPBACK, *map(str, command)], capture_output=True, text=True, check=False, **options)
-    assert ended.returncode == 0, ended.stdout[-8000:] + ended.stderr[-4000:]
-    return ended.stdout
-
-
 def run_tests_inside(file):
     """The tests of a file that pytest does not collect by itself."""
-    printed = run_inside(sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", file, cwd=ROOT)
-    assert " passed" in printed
-    assert " skipped" not in printed
+    if reason := _obstacle():
+        pytest.skip(reason)
+    command = [LOOPBACK, sys.executable, "-m", "pytest", "-xs", "-rs", "--durations=0", "-p", "no:cacheprovider", file]
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    print(ended.stdout, ended.stderr)
+    assert ended.returncode == 0
+    assert "skipped" not in ended.stdout.splitlines()[-1]
 
 
 def only_inside():
     """For the top of such a file."""
     routes = Path("/proc/net/route")
     isolated = routes.is_file() and len(routes.read_text().splitlines()) <= 1
-    if not (isolated and (Path.home() / "ray_bootstrap_config.yaml").is_file()):
+    silent = os.environ.get("RAY_USAGE_STATS_ENABLED") == os.environ.get("FLWR_TELEMETRY_ENABLED") == "0"
+    if not (isolated and silent and (Path.home() / "ray_bootstrap_config.yaml").is_file()):
         pytest.skip("runs only under ../shared/tools/loopback", allow_module_level=True)

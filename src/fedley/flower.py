@@ -1,5 +1,6 @@
 """FedLBW and FedEAS for a real federation that runs on Flower. The rules are the simulator's own functions."""
 
+import contextlib
 import copy
 import logging
 import math
@@ -15,7 +16,8 @@ if find_spec("flwr") is None:
 
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.serverapp.exception import InconsistentMessageReplies
 from flwr.serverapp.strategy import FedAvg
 from flwr.serverapp.strategy.strategy_utils import validate_message_reply_consistency
 from numpy.typing import NDArray
@@ -41,12 +43,12 @@ class FedLBW(FedAvg):
     """A strategy for the Message API that weights each reply by the inverse of its model's loss on a proxy set.
 
     Clients are those of Flower's `FedAvg`: each replies with one `ArrayRecord`, its model's `state_dict`. A reply that
-    does not fit the model, or is not finite, is left out with a warning.
+    does not fit the model, is not finite, or says that it had no samples is left out with a warning.
 
     Args:
         model: The clients' architecture, on the device to score on. It is copied, and its weights do not matter.
         proxy: The server's labelled samples, prepared as the clients prepare theirs.
-        loss: The mean loss of a batch, from the model's outputs and the labels.
+        loss: The mean loss of a batch, from the model's outputs and the labels. It may not be negative.
         **options: Those of `FedAvg`, such as `fraction_train`. `weighted_by_key` weights the metrics only.
 
     Attributes:
@@ -65,17 +67,25 @@ class FedLBW(FedAvg):
         if not isinstance(model, nn.Module):
             raise Refused(f"model is a {type(model).__name__}. Give a torch.nn.Module like the clients'.")
         self._model, self._loss = copy.deepcopy(model).eval(), loss
-        self._device = next(self._model.parameters(), torch.zeros(0)).device
-        self._proxy = [tuple(batch) for batch in DataLoader(_as_dataset(proxy, "proxy"), _PASS_SIZE)]
+        like = next(self._model.parameters(), torch.zeros(0))
+        self._proxy = [
+            (inputs.to(like if inputs.is_floating_point() else like.device), labels.to(like.device))
+            for inputs, labels in DataLoader(_as_dataset(proxy, "proxy"), _PASS_SIZE)
+        ]
         if not self._proxy:
             raise Refused("The proxy is empty. Give the server a few labelled samples of each class.")
         try:
-            self._proxy_loss()
+            trial = self._proxy_loss()
         except (IndexError, RuntimeError, TypeError, ValueError) as error:
             raise Refused(
                 f"The model cannot be scored on the proxy ({type(error).__name__}: {error}). Give inputs of the "
                 "shape and type that it takes, and labels that count from 0."
             ) from error
+        if not 0 <= trial < math.inf:
+            raise Refused(
+                f"The model's loss on the proxy is {trial:g}, whose inverse is no weight. Give a proxy with no missing "
+                "values, and a loss that is never negative."
+            )
         self.weights: dict[int, dict[int, float]] = {}
 
     def aggregate_train(
@@ -96,16 +106,30 @@ class FedLBW(FedAvg):
         self.weights[server_round] = {node: weight / mean.total for node, weight in weights.items()}
         if mean.mean is None:
             return None, None
-        metrics = None
-        # FedLBW needs no sample counts, so clients may keep theirs to themselves.
-        if any(content.metric_records for content in contents):
+        return ArrayRecord(_shaped(mean.mean, self._model.state_dict())), self._metrics(server_round, contents)
+
+    def _metrics(self, server_round: int, contents: list[RecordDict]) -> MetricRecord | None:
+        """FedLBW needs no sample counts, so a client that keeps its own to itself costs the metrics, not the round."""
+        if not any(content.metric_records for content in contents):
+            return None
+        try:
             validate_message_reply_consistency(contents, self.weighted_by_key, check_arrayrecord=False)
-            metrics = self.train_metrics_aggr_fn(contents, self.weighted_by_key)
-        return ArrayRecord(_shaped(mean.mean, self._model.state_dict())), metrics
+        except InconsistentMessageReplies:
+            _log.warning(
+                "FedLBW averages no metrics in round %d: that takes one MetricRecord from each client, all with the "
+                "same keys, among them %r",
+                server_round,
+                self.weighted_by_key,
+            )
+            return None
+        return self.train_metrics_aggr_fn(contents, self.weighted_by_key)
 
     def _weigh(self, reply: Message) -> tuple[Weights, float]:
         if reply.has_error():
             raise _LeftOut(f"it failed ({reply.error.reason})")
+        # Its model is the global one, which would score well.
+        if any(metrics.get(self.weighted_by_key) == 0 for metrics in reply.content.metric_records.values()):
+            raise _LeftOut("it has no samples")
         if len(records := list(reply.content.array_records.values())) != 1:
             raise _LeftOut(f"it sent {len(records)} ArrayRecords, where one should hold its model")
         try:
@@ -113,16 +137,15 @@ class FedLBW(FedAvg):
         except (EOFError, RuntimeError, TypeError, ValueError) as error:
             raise _LeftOut(f"its arrays are not the model's state_dict ({' '.join(str(error).split())})") from None
         trained = _flat(self._model.state_dict())
-        if not is_finite(trained.parameters) or math.isnan(weight := inverse_loss(self._proxy_loss())):
-            raise _LeftOut("its model, or its loss on the proxy, is not finite")
-        return trained, weight
+        if not is_finite(trained.parameters):
+            raise _LeftOut("its model is not finite")
+        if not 0 <= (loss := self._proxy_loss()) < math.inf:
+            raise _LeftOut(f"its loss on the proxy is {loss:g}")
+        return trained, inverse_loss(loss)
 
     @torch.no_grad()
     def _proxy_loss(self) -> float:
-        total = sum(
-            len(labels) * float(self._loss(self._model(inputs.to(self._device)), labels.to(self._device)))
-            for inputs, labels in self._proxy
-        )
+        total = sum(len(labels) * float(self._loss(self._model(inputs), labels)) for inputs, labels in self._proxy)
         return total / sum(len(labels) for _, labels in self._proxy)
 
 
@@ -211,15 +234,33 @@ def _generated(generate: Callable[[int, int], Any], label: int, count: int, like
     return inputs.to(like)
 
 
+def _numbers(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    # A picture would convert too, but to other values than a client's transform gives.
+    if hasattr(values, "shape") or isinstance(values, int | float | list):
+        # The copy mends negative strides and read-only memory, which PyTorch does not take.
+        with contextlib.suppress(TypeError, ValueError):
+            return torch.from_numpy(np.array(values))
+    raise Refused(
+        f"{name} holds something other than numbers ({getattr(values, 'dtype', type(values).__name__)}). Turn "
+        "inputs into tensors, and number the classes from 0."
+    )
+
+
 def _as_dataset(data: Labelled, name: str) -> Any:
     if isinstance(data, tuple | list) and len(data) == 2 and all(hasattr(half, "shape") for half in data):
-        inputs, labels = map(torch.as_tensor, data)
+        inputs, labels = (_numbers(half, name) for half in data)
         if len(inputs) != len(labels):
             raise Refused(f"{name} has {len(inputs):,} inputs but {len(labels):,} labels. Give one for each.")
         return TensorDataset(inputs, labels if labels.is_floating_point() else labels.long())
     dataset: Any = data
     is_indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__") and not hasattr(data, "keys")
-    if is_indexed and (not len(dataset) or (isinstance(dataset[0], tuple | list) and len(dataset[0]) == 2)):
+    if is_indexed and not len(dataset):
+        return data
+    if is_indexed and isinstance(first := dataset[0], tuple | list) and len(first) == 2:
+        for half in first:
+            _numbers(half, name)
         return data
     raise Refused(
         f"Cannot read {name} from this {type(data).__name__}. Give (inputs, labels) as two arrays or tensors, or a "

@@ -1,0 +1,4 @@
+import os
+
+# Flower reads this once, on import.
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
