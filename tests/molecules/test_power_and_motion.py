@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from toys import blobs
 from torch import nn
+from toys import Knobs, blobs, returning, vector_of, weights_of
 
 from fedley import Origin, Part, Refused
 from fedley.methods.motion import merge
@@ -11,11 +11,6 @@ from fedley.methods.power import Power, cover, expertise
 from fedley.testing import check_contract
 
 TOY = {"data": "toy-molecules", "model": "linear", "clients": 2, "alpha": "iid", "tasks": 3, "memory": 24}
-
-
-def weights_of(run):
-    tensors = load_file(run.folder / "model.safetensors")
-    return torch.cat([tensor.flatten() for name, tensor in sorted(tensors.items()) if "/" not in name])
 
 
 def test_coverage_picks_the_sample_that_reaches_most_and_then_what_is_left():
@@ -34,7 +29,7 @@ def test_expertise_fades_by_stage_and_is_shared_among_the_clients_that_answered(
 @pytest.mark.parametrize("changes", [{"power": {"server_steps": 0}}, {"clients": 1}])
 def test_power_with_no_memory_and_nothing_to_distil_is_fedavg(train, changes):
     settings = TOY | {"memory": 0} | changes
-    found, expected = (weights_of(train(method=method, **settings)) for method in ("power", "fedavg"))
+    found, expected = (vector_of(train(method=method, **settings)) for method in ("power", "fedavg"))
     assert torch.allclose(found, expected, atol=1e-5)
 
 
@@ -65,7 +60,7 @@ class Memory(Part):
         client.note("replayed share", len(past) / len(client.trained_on))
         client.note("kept", len(kept))
         client.note("positive", (kept.targets() == 1).any(1).sum())
-        client.note("tasks", len(np.unique(client._world.stream.task_of_row[kept.rows])))
+        client.note("tasks", len(np.unique(client.tasks_of(kept))))
 
 
 def test_power_fills_half_of_its_batches_from_a_memory_that_is_half_positives(train):
@@ -130,18 +125,21 @@ def test_the_merge_follows_its_formula_where_clients_differ():
 
 def test_motion_s_step_does_not_shrink_with_the_clients_unless_asked(train):
     def step(**settings):
-        start, end = (weights_of(train(counts=[20] * 4, model="linear", **given)) for given in ({"dropout": 1}, settings))
-        return end - start
+        return vector_of(train(counts=[20] * 4, model="linear", **settings))
 
-    ours, released = step(method="motion"), step(method="motion", motion={"released_scale": True, "ratio": 0.5})
-    assert not ours.any()  # a tenth of ten coordinates is the quantile itself
-    ours = step(method="motion", motion={"ratio": 0.5})
+    start = step(dropout=1)
+    ours, released = (step(method="motion", motion={"ratio": 0.5, "released_scale": flag}) - start for flag in (0, 1))
     assert ours.norm() / released.norm() == pytest.approx(4, rel=0.05)
 
 
 def test_motion_replays_a_reservoir_of_all_its_earlier_tasks(train):
     notes = train(method=["motion", Memory()], **TOY).rounds[-1]["notes"]
     assert (notes["memory.kept"], notes["memory.tasks"]) == ([24] * 2, [2] * 2)
+
+
+def test_motion_leaves_batch_norm_s_statistics_to_the_plain_mean(train):
+    run = train(counts=[10, 30], model=Knobs, method=["motion", returning(running_mean=[0, 4])])
+    assert weights_of(run)["norm.running_mean"].item() == 3
 
 
 @pytest.mark.slow

@@ -94,8 +94,8 @@ def _split(inputs: NDArray[Any], division: Division, chosen: NDArray[np.bool_]) 
     # A given split is one run of rows, and so needs no copy.
     unbroken = rows[-1] - rows[0] + 1 == len(rows)
     taken = inputs[rows[0] : rows[-1] + 1] if unbroken else inputs[rows]
-    groups = (each.codes[rows] if each else None for each in (division.sites, division.domains))
-    return Split(np.ascontiguousarray(taken), division.labels.codes[rows], *groups)
+    sites, domains = (each.codes[rows] if each else None for each in (division.sites, division.domains))
+    return Split(np.ascontiguousarray(taken), division.labels.codes[rows], sites, domains)
 
 
 def _moments(inputs: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -7,11 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-#: How many values each feature takes, in OGB's order. For an atom: element, chirality, degree, charge, hydrogens,
-#: radical electrons, hybridisation, aromatic, in a ring. For a bond: type, stereo, conjugated.
-ATOM_FEATURES = (119, 5, 12, 12, 10, 6, 6, 2, 2)
-BOND_FEATURES = (5, 6, 2)
-
 
 @dataclass(frozen=True)
 class Graphs:

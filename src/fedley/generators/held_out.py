@@ -34,4 +34,5 @@ class HeldOut(Part):
     def generate(self, client: Client, label: int, count: int) -> Tensor:
         proxy = world_of(client).proxy
         stock = proxy[proxy.labels == label]
-        return stock[dealt(client, label, count, len(stock))].inputs()
+        inputs: Tensor = stock[dealt(client, label, count, len(stock))].inputs()
+        return inputs

@@ -62,7 +62,7 @@ def merge(deltas: Sequence[Tensor], factors: Sequence[float], ratio: float) -> T
         weight = _scaled(merit.clamp_(min=_ranked(merit, int(width * (1 - ratio)))))
         merged += weight * vector.sign() * sizes
         weights += weight
-    return (merged / weights.clamp_(min=1e-12)).to(deltas[0])
+    return torch.div(merged, weights.clamp_(min=1e-12)).to(deltas[0])
 
 
 def _ranked(values: Tensor, place: int) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GINEConv, global_add_pool, global_mean_pool
 
-from fedley.data.graphs import ATOM_FEATURES, BOND_FEATURES
+from fedley.core.graph_features import ATOM_FEATURES, BOND_FEATURES
 
 
 class GIN(nn.Module):

@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedley.core.graph_features import ATOM_FEATURES, BOND_FEATURES
 from fedley.core.randomness import frozen_rng
-from fedley.data.graphs import ATOM_FEATURES, BOND_FEATURES, Graphs, starts_of
+from fedley.data.graphs import Graphs, starts_of
 
 #: About the size of a drug, so that a trial pass costs what a real one does.
 _TRIAL_ATOMS = 24

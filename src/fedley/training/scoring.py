@@ -16,8 +16,8 @@ from torch import Tensor
 from fedley.data.dataset import Dataset, Split
 from fedley.streams.strata import Indices, strata_of
 from fedley.streams.stream import Stream
+from fedley.training.average_precision import Ranking, final_precision
 from fedley.training.metrics import Tally, final_scores
-from fedley.training.precision import Ranking, final_precision
 
 #: The client whose own model answered, if any; which of the scored samples; and `Scoring.answer` for them.
 Answer = tuple[int | None, Indices | slice, NDArray[Any]]

@@ -9,8 +9,9 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdFingerprintGenerator
 from rdkit.Chem.Scaffolds import MurckoScaffold
 
+from fedley.core.graph_features import ATOM_FEATURES, BOND_FEATURES
 from fedley.data import limits
-from fedley.data.graphs import ATOM_FEATURES, BOND_FEATURES, Graphs, starts_of
+from fedley.data.graphs import Graphs, starts_of
 from fedley.data.molecules.parsed import FINGERPRINT_BITS, FINGERPRINT_RADIUS, Parsed
 
 

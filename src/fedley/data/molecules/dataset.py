@@ -142,7 +142,7 @@ def _assay_notes(names: Sequence[str], outcomes: NDArray[np.int8], tested: NDArr
         f"{counted(len(names), 'assay')}: {some_of(names)}. {measured / outcomes.size:.0%} of the outcomes are "
         f"measured, and {np.count_nonzero(outcomes == 1) / measured:.1%} of those are positive."
     )
-    if unscored := [names[assay] for assay in np.flatnonzero(~_has_both(outcomes[tested]))]:
+    if unscored := [name for name, scored in zip(names, _has_both(outcomes[tested]), strict=True) if not scored]:
         yield f"Assays without both outcomes among the test molecules, and so with no score: {some_of(unscored)}."
 
 

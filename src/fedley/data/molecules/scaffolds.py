@@ -108,7 +108,7 @@ def _best_cut(places: Floats, weights: Indices, by_split: Indices) -> tuple[Indi
     order = np.argsort(places, kind="stable")
     total, before = weights.sum(), np.cumsum(weights[order])[:-1]
     passed = np.cumsum(by_split[:, order], axis=1)
-    whole = ((passed > 0) & (passed < passed[:, -1:])).all(axis=0)[:-1]
+    whole = ((passed > 0) & (passed < passed[:, -1:]))[:, :-1].all(axis=0)
     smaller = np.minimum(before, total - before) * whole
     separation = np.cumsum((weights * places)[order])[:-1] ** 2 / (before * (total - before))
     allowed = smaller >= min(max(LEAST_SHARE * total, FEWEST_MOLECULES), smaller.max())

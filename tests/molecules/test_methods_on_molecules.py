@@ -1,0 +1,100 @@
+import csv
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from manual import ROOT, follow
+from toys import spy, vector_of
+from typer.testing import CliRunner
+
+from fedley import Refused, Run
+from fedley.cli import app
+from fedley.methods import METHODS
+from fedley.studies.papers.preset import read_preset
+
+TOY = {"data": "toy-molecules", "model": "linear", "clients": 2, "tasks": 2, "local_steps": 3, "memory": 20}
+PROMISED = ("fedprox", "scaffold", "replay", "derpp", "ewc", "fedlbw")
+NEED_ONE_CLASS = {
+    *("analytic", "feddkw", "fedlc", "fedntd", "logit-adjust", "lwf", "tagfed", "target"),
+    *("glfc", "lga", "fedcbdr", "icarl"),
+    *("fedeas", "fedeas-linear", "fedeas-no-entropy", "uniform", "missing-only", "full-balance", "by-size"),
+    *("equal-steps", "synthetic-only"),
+}
+
+
+@pytest.mark.parametrize("model", ["linear", pytest.param("gin", marks=pytest.mark.slow)])
+def test_each_promised_method_has_an_effect(train, model):
+    settings = TOY | {"model": model, "optimizer": "sgd", "reserve": 0.1, "rounds": 2}
+    plain = vector_of(train(**settings))
+    for method in PROMISED:
+        run = train(**settings, method=method, **({"ewc": {"samples": 5}} if method == "ewc" else {}))
+        assert run.summary["ap"] > 0, method
+        assert not torch.equal(vector_of(run), plain), method
+
+
+@pytest.mark.parametrize("method", sorted(NEED_ONE_CLASS))
+def test_a_part_that_needs_one_class_a_sample_is_refused_with_the_reason(train, tmp_path, method):
+    with pytest.raises(Refused, match=f"{method} needs one class a sample, but a molecule"):
+        train(**TOY, method=method)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED}))
+def test_every_other_method_trains_a_gin(train, method):
+    run = train(**TOY | {"model": "gin", "clients": 5, "alpha": "iid", "local_steps": 1}, method=method)
+    assert (run.summary["status"], run.summary["ap"] > 0) == ("finished", True)
+
+
+def test_scaffold_keeps_sgd_and_given_settings_win(train):
+    runs = train(**TOY, method="scaffold"), train(**TOY), train(**TOY, lr=0.5)
+    assert [(run.config["optimizer"], run.config["lr"]) for run in runs] == [("sgd", 1), ("adam", 0.003), ("adam", 0.5)]
+
+
+def test_validation_scores_come_from_the_reserve(train):
+    summary = train(**TOY, reserve=0.2, score_on="validation").summary
+    assert summary["test_samples"] == pytest.approx(0.1 * summary["train_samples"], abs=8)
+    assert summary["ap"] > 0
+
+
+def test_label_noise_flips_outcomes_and_leaves_gaps(train, load):
+    clean, seen = load("toy-molecules").train.targets, []
+    watcher = spy(prepare=lambda client: seen.append((client.samples.rows, client.samples.targets().numpy())))
+    train(**TOY | {"tasks": 1, "clients": 1}, noisy_clients=1, label_noise=1, method=watcher)
+    ((rows, targets),) = seen
+    assert np.array_equal(targets, np.where(clean[rows] < 0, np.nan, 1 - clean[rows]), equal_nan=True)
+
+
+@pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
+def test_the_preset_gives_every_granularity_the_same_rounds(scale):
+    studies = read_preset("hero-molecules").scales[scale].study.values()
+    assert len({study["tasks"] * study["rounds"] for study in studies}) == 1
+    assert scale == "smoke" or [study["tasks"] for study in studies] == [5, 15, 25]
+
+
+@pytest.mark.slow
+def test_the_smoke_scale_trains_all_on_as_many_samples_and_scores_the_same_assays(tmp_path):
+    words = ["reproduce", "hero-molecules", "--scale", "smoke", "--workers", "1", "--out", str(tmp_path)]
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    summaries = [Run(folder.parent).summary for folder in tmp_path.glob("runs/*/summary.json")]
+    assert len(summaries) == 9
+    assert len({(summary["samples_trained"], summary["pooled_ap_chance"]) for summary in summaries}) == 1
+    claims = json.loads((tmp_path / "claims.json").read_text())["claims"]
+    assert [(claim["measured"] is None, claim["verdict"]) for claim in claims] == [(False, "not tested")] * 6
+
+
+@pytest.mark.slow
+def test_the_manual_s_examples_run(tmp_path):
+    assert "Traceback" not in follow(ROOT / "docs" / "molecules.md", tmp_path, Path(sys.executable).parent)
+    with (tmp_path / "predictions.csv").open(encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    assert (header[:4], len(header), len(rows)) == (["sample", "smiles", "prediction", "p(acid)"], 7, 2)
+
+
+@pytest.mark.slow
+def test_the_defaults_get_twice_chance_on_tox21(train, shared_data):
+    summary = train(data="tox21", model="gin", tasks=5, clients=5, rounds=10, method="replay", eval_every=10).summary
+    assert summary["ap"] > 2 * summary["ap_chance"]
