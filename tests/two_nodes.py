@@ -32,7 +32,7 @@ class Cluster:
         else:
             # A lost node is noticed in seconds.
             checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-            role = ["--head", "--include-dashboard=false", "--temp-dir", self._sockets.name]
+            role = ["--head", "--include-dashboard=false", "--disable-usage-stats", "--temp-dir", self._sockets.name]
             role += ["--system-config", json.dumps(checks), "--ray-client-server-port", "10001"]
         size = ["--num-cpus", "1", "--object-store-memory", str(300 << 20)]
         environment = os.environ | {"NODE": name, "TMPDIR": f"{self._private}/tmp", "PYTHONUNBUFFERED": "1"}
@@ -52,10 +52,11 @@ class Cluster:
                 process.kill()
         node.wait()
 
-    def has(self, name):
-        return name in self._nodes
+    @property
+    def names(self):
+        return list(self._nodes)
 
     def close(self):
-        for name in reversed(list(self._nodes)):
+        for name in reversed(self.names):
             self.kill(name)
         self._sockets.cleanup()

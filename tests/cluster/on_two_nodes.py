@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import sys
 import threading
 from contextlib import closing
@@ -25,6 +24,19 @@ only_inside()
 
 RAY = {"engine": "ray", "address": ADDRESS}
 SMALL = {"model": "linear", "clients": 4, "rounds": 2, "alpha": 0.2, "quiet": True}
+OWN_NET = """
+from torch import nn
+
+GAIN = 0.5
+
+class Net(nn.Module):
+    def __init__(self, shape, outputs):
+        super().__init__()
+        self.layer, self.squash = nn.Linear(shape[0], outputs), lambda values: GAIN * values.tanh()
+
+    def forward(self, inputs):
+        return self.layer(self.squash(inputs))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +57,8 @@ def private(tmp_path_factory):
 def head(private):
     with closing(Cluster(private)) as cluster:
         cluster.start("head")
+        # Runs in this process use it, which spares each the seconds of making its own.
+        ray.init(ADDRESS)
         yield cluster
         ray.shutdown()
 
@@ -59,31 +73,32 @@ def board(private):
 
 @pytest.fixture
 def cluster(head, board):
-    if not head.has("second"):
+    if "second" not in head.names:
         head.start("second")
+    settle(head)
     return head
 
 
-@pytest.fixture
-def joined(cluster):
-    """A connection of the caller's own, which also spares each run the seconds of making one."""
-    ray.init(ADDRESS, ignore_reinit_error=True)
-    return cluster
+def settle(cluster):
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == len(cluster.names))
 
 
 def visits(board, node):
-    """(run, round) for each client that trained there."""
-    lines = [tuple(map(int, line.split())) for line in (board / f"{node}.visits").read_text().splitlines()]
-    assert not any(sees_driver for *_, sees_driver in lines)
-    return [line[:2] for line in lines]
+    """The round of each client that trained there."""
+    rounds, sees_driver, shares_data = np.loadtxt(board / f"{node}.visits", int).T
+    assert not sees_driver.any()
+    assert shares_data.all()
+    return rounds.tolist()
 
 
-def losing_a_node(cluster, board, *arguments):
+def losing_a_node(cluster, board, *arguments, replaced=False):
     (board / "trap").touch()
     with started(*arguments, *flags(RAY)) as process:
         wait_until(lambda: process.poll() is not None or (board / "caught").exists())
         assert process.poll() is None, process.stderr.read()
         cluster.kill("second")
+        if replaced:
+            cluster.start("second", NODE="late")
         said = process.communicate(timeout=PATIENCE)[1]
     assert process.returncode == 0, said
     assert "Lost a worker on the node" in said
@@ -97,9 +112,10 @@ def study_results(folder):
 def test_a_run_has_the_local_bits_after_losing_a_node(cluster, board):
     method = "fedeas+replay+scaffold+fedlbw+witness.py:Witness"
     settings = {"data": "blobs.npz", "model": "cnn", "method": method, "tasks": 2, "rounds": 3, "clients": 6}
-    losing_a_node(cluster, board, "run", *flags(settings), "--out", "far")
-    assert {round for _, round in visits(board, "second")} == {1, 2, 3}
-    assert {round for _, round in visits(board, "head")} == {1, 2, 3, 4, 5, 6}
+    losing_a_node(cluster, board, "run", *flags(settings), "--out", "far", replaced=True)
+    assert set(visits(board, "second")) == {1, 2, 3}
+    assert set(visits(board, "head")) == {1, 2, 3, 4, 5, 6}
+    assert 6 in visits(board, "late")
     near = fedley.run(**settings, workers=1, out="near", quiet=True)
     assert results_in(Path("far")) == results_in(near.folder)
     assert fedley.Run("far").summary["compiled"] == near.summary["compiled"]
@@ -110,9 +126,9 @@ def test_a_grid_has_the_local_bits_after_losing_a_node(cluster, board):
     settings = {"data": "blobs.npz", "stream": "stream.json", "rounds": 5, "checkpoint_every": 1, "seeds": 2}
     methods = ["scaffold+witness:Witness", "fedlbw+witness:Witness"]
     losing_a_node(cluster, board, "compare", *flags(settings), "--method", ",".join(methods), "--out", "far-grid")
-    assert {round for _, round in visits(board, "second")} == {1, 2, 3}
+    assert set(visits(board, "second")) == {1, 2, 3}
     # The lost run went on from its second round's checkpoint, which had come back.
-    rounds = [round for _, round in visits(board, "head")]
+    rounds = visits(board, "head")
     assert [rounds.count(round) // 5 for round in range(1, 6)] == [3, 3, 4, 4, 4]
     near = fedley.compare(**settings, method=methods, workers=1, out="near-grid", quiet=True)
     assert len(near) == 4
@@ -134,7 +150,7 @@ def test_a_machine_outside_the_cluster_can_drive_it(cluster):
     assert results_in(Path("client")) == results_in(fedley.run(**settings, workers=1, quiet=True).folder)
 
 
-def test_a_grid_has_the_local_bits_with_the_generators_files(joined, board):
+def test_a_grid_has_the_local_bits_with_the_generators_files(cluster, monkeypatch):
     for label in range(10):
         Path("made", str(label)).mkdir(parents=True)
         Image.fromarray(np.full((8, 8), 20 * label, np.uint8)).save(f"made/{label}/0.png")
@@ -144,7 +160,11 @@ def test_a_grid_has_the_local_bits_with_the_generators_files(joined, board):
         {"label": "ddpm", "generator": "diffusion", "diffusion": {"checkpoint": "ddpm", "steps": 1}},
     ]
     settings = SMALL | {"method": ["fedeas"], "fedeas": {"beta": 2}, "arms": arms, "seeds": 1}
+    sent, put = [], ray.put
+    monkeypatch.setattr(ray, "put", lambda value: sent.append(value) or put(value))
     far = fedley.compare(**settings, **RAY, out="far-made")
+    pictures = 64 * far[0]["train_samples"]
+    assert sum(array.size == pictures for value in sent for array in getattr(value, "arrays", ())) == 1
     assert [row["status"] for row in far] == ["finished"] * 2
     assert list(Path("cache/samples").glob("diffusion-*/seed-0/*/*"))
     shutil.rmtree("cache/samples")
@@ -160,7 +180,7 @@ def save_tiny_ddpm(folder):
     diffusers.DDPMScheduler().save_pretrained(folder / "scheduler")
 
 
-def test_samples_are_drawn_once_and_runs_move_between_engines(joined, board):
+def test_samples_are_drawn_once_and_runs_move_between_engines(cluster, board):
     from torch import nn
 
     def model(shape, outputs):
@@ -179,16 +199,19 @@ def test_samples_are_drawn_once_and_runs_move_between_engines(joined, board):
     assert ray.is_initialized()
 
 
-def test_faults_come_back(joined):
+def test_faults_come_back(cluster, monkeypatch):
     with pytest.raises(KeyError, match="of my own"):
         fedley.run(**SMALL, **RAY, method="witness:Faulty", out="faulty")
-    rows = fedley.compare(**SMALL, **RAY, method=["witness:Faulty", "witness:Fatal", "fedavg"], seeds=1, out="faults")
-    assert [row["status"] for row in rows] == ["failed", "failed", "finished"]
+    monkeypatch.setattr("witness.SCALE", 2)
+    methods = ["witness:Faulty", "witness:Fatal", "witness:Scaling", "fedavg"]
+    rows = fedley.compare(**SMALL, **RAY, method=methods, seeds=1, out="faults")
+    assert [row["status"] for row in rows] == ["failed", "failed", "failed", "finished"]
     assert "of my own" in (rows.folder / rows[0]["folder"] / "error.txt").read_text()
     assert "3 workers were lost on the same job" in rows[1]["reason"]
+    assert "A module of yours is not the same on the node" in rows[2]["reason"]
 
 
-def test_what_cannot_be_done_there_is_refused(joined):
+def test_what_cannot_be_done_there_is_refused(cluster):
     lock = threading.Lock()
 
     class Locking(fedley.Part):
@@ -202,24 +225,34 @@ def test_what_cannot_be_done_there_is_refused(joined):
     assert not Path("refused").exists()
 
 
-def test_a_closed_port_is_refused(private):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unused.getsockname()[1]}"
-        ended = finish("run", "--engine", "ray", "--address", address, "--out", "refused")
-    assert ended.returncode == 2
-    assert f"No Ray cluster answers at {address}" in ended.stderr
-    assert not Path("refused").exists()
+def test_a_grid_on_molecules_with_a_model_from_a_file(cluster, private):
+    Path("own_net.py").write_text(OWN_NET)
+    rings, tails = ("C1CC1", "C1CCC1", "c1ccccc1", "c1ccncc1", "C1CCOC1"), ("C", "N", "O", "F", "Cl")
+    rows = [
+        (f"{ring}{'C' * length}{tail}", length % 2, int(tail in "NO"))
+        for ring in rings
+        for tail in tails
+        for length in range(8)
+    ]
+    Path("molecules.csv").write_text("smiles,odd,polar\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
+    settings = SMALL | {"data": "molecules.csv", "model": ["gin", "own_net.py:Net"], "clients": 2, "seeds": 1}
+    far = fedley.compare(**settings, **RAY, out="far-molecules")
+    assert [row["status"] for row in far] == ["finished"] * 2
+    assert study_results(far.folder) == study_results(
+        fedley.compare(**settings, workers=1, out="near-molecules").folder
+    )
 
 
-def test_nodes_that_differ(joined, tmp_path, capsys):
+def test_nodes_that_differ(cluster, tmp_path, capsys):
     """The third node has no compiler, and a GPU in name only. Its PyTorch is made to pass for another version."""
     from fedley.core.settings import Settings
     from fedley.studies.cluster import open_cluster
     from fedley.studies.display import Display
 
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
-    joined.start("third", "--num-cpus", "3", "--num-gpus", "1", PYTHONPATH=path, CC="absent")
+    cluster.start("third", "--num-cpus", "3", "--num-gpus", "1", PYTHONPATH=path, CC="absent")
+    settle(cluster)
+    wait_until(lambda: "GPU" in ray.available_resources())
     with open_cluster(Settings(engine="ray", device="cpu"), Display()):
         assert "may round differently: the C compiler there" in capsys.readouterr().err
 

@@ -8,7 +8,20 @@ import fedley
 
 #: The one folder that the test and the nodes both see. Fedley knows nothing of it.
 BOARD = Path(os.environ["BOARD"])
-TRAP_ROUND = 3
+#: The node "second" is caught in the one, and a run that lasts until the other waits there for its replacement.
+TRAP_ROUND, LAST_ROUND = 3, 6
+PATIENCE = 600
+#: A test assigns to it.
+SCALE = 1
+
+
+def in_object_store(array):
+    """Whether it lies in the memory that Ray shares among a node's workers."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= array.ctypes.data < end:
+            return "plasma" in line
+    return False
 
 
 class Witness(fedley.Part):
@@ -17,14 +30,16 @@ class Witness(fedley.Part):
             return
         sees = int(Path(os.environ["DRIVER_FILE"]).exists())
         with (BOARD / f"{node}.visits").open("a") as log:
-            print(client.seed("run"), client.round, sees, file=log)
+            print(client.round, sees, int(in_object_store(client.samples.source.raw)), file=log)
         # Or the node that starts first could do all of a small run.
-        deadline = time.monotonic() + 120
-        while len(list(BOARD.glob("*.visits"))) < 2 and time.monotonic() < deadline:
-            time.sleep(0.01)
+        if client.round in (1, LAST_ROUND):
+            (BOARD / f"{node}.{client.round}").touch()
+            deadline = time.monotonic() + PATIENCE
+            while len(list(BOARD.glob(f"*.{client.round}"))) < 2 and time.monotonic() < deadline:
+                time.sleep(0.05)
         if node == "second" and client.round == TRAP_ROUND and (BOARD / "trap").exists():
             (BOARD / "caught").touch()
-            time.sleep(600)
+            time.sleep(PATIENCE)
 
 
 class Drawing(fedley.CachedGenerator):
@@ -39,6 +54,11 @@ class Drawing(fedley.CachedGenerator):
 class Faulty(fedley.Part):
     def prepare(self, client):
         raise KeyError("of my own")
+
+
+class Scaling(fedley.Part):
+    def upload(self, client, delta):
+        return SCALE * delta
 
 
 class Fatal(fedley.Part):

@@ -1,11 +1,10 @@
-"""Opening the cluster that the settings name. Ray is loaded only here."""
+"""Opening the cluster that the settings name. The local engine loads none of the code for it."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from fedley.core.settings import Settings
-from fedley.engine.cluster.connection import connected
 from fedley.studies.display import Display
 
 if TYPE_CHECKING:
@@ -15,6 +14,8 @@ if TYPE_CHECKING:
 @contextmanager
 def open_cluster(settings: Settings, display: Display) -> Iterator["Crew"]:
     """Makes every refusal that concerns the cluster. No worker is hired yet."""
+    from fedley.engine.cluster.connection import connected
+
     with connected(settings.address):
         from fedley.engine.cluster.crew import Crew
 

@@ -24,12 +24,15 @@ _TRIAL = "import sys, ray; ray.init(sys.argv[1], logging_level='ERROR')"
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """A connection that the caller has made with `ray.init` is used, and left open."""
-    if "ray" in sys.modules and sys.modules["ray"] and sys.modules["ray"].is_initialized():
+    if (loaded := sys.modules.get("ray")) and loaded.is_initialized():
         yield
         return
     if find_spec("ray") is None:
         raise missing_extra("--engine ray", "ray")
-    address = (address or os.environ.get("RAY_ADDRESS", "")).strip()
+    address = (address or "").strip()
+    # As in Ray, the variable wins over "auto".
+    if address in ("", "auto"):
+        address = os.environ.get("RAY_ADDRESS", "").strip() or address
     # Ray takes "local" as an order to start a cluster.
     if address in ("", "local"):
         raise Refused(f"--engine ray needs the address of a running cluster, and starts none. {_HOW_TO_START}")

@@ -82,7 +82,8 @@ class Crew:
         self._worked_at = time.monotonic()
         if (count := min(useful, self._most)) > len(self._members):
             each = f", each with {self._nodes.gpu_share:g} of a GPU" * self.on_gpus
-            self._say(f"Using {counted(count, 'worker')} on a cluster of {counted(self._nodes.count, 'node')}{each}.")
+            verb = "Using" if count <= self._nodes.capacity else "Asking for"
+            self._say(f"{verb} {counted(count, 'worker')} on a cluster of {counted(self._nodes.count, 'node')}{each}.")
             for _ in range(count - len(self._members)):
                 self._hire_one()
 

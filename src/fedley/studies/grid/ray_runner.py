@@ -12,18 +12,21 @@ from fedley.engine.cluster.cargo import Shipment, Shipper
 from fedley.engine.cluster.crew import Crew, Errand
 from fedley.engine.cluster.node import NodeWorker
 from fedley.engine.pool import Pool
+from fedley.models import MODELS
 from fedley.studies.conduct import conduct
 from fedley.studies.display import Display
+from fedley.studies.fingerprint import code_digest
 from fedley.studies.folder import locked
 from fedley.studies.grid.job import Ending, Job, ending_of, set_up_job
 from fedley.studies.grid.mirror import Mirror, Original
+from fedley.studies.setup import Setup
 
 
 class _Outing(Errand, Original):
     """A run that is away. Its folder here is locked meanwhile."""
 
-    def __init__(self, job: Job, shipment: Shipment) -> None:
-        Errand.__init__(self, _train, shipment, job.folder.name)
+    def __init__(self, job: Job, shipment: Shipment, code: str | None) -> None:
+        Errand.__init__(self, _train, shipment, code, job.folder.name)
         Original.__init__(self, job.folder)
         self.job, self.lock = job, ExitStack()
         self.lock.enter_context(locked(job.folder))
@@ -66,16 +69,32 @@ class RayRunner:
     def _send(self, job: Job, _: Display) -> None:
         assert job.dataset is not None
         setup = set_up_job(job, job.dataset)
-        self._away.append(_Outing(job, self._shipper.ship(setup, setup.world)))
+        self._away.append(_Outing(job, self._shipper.ship(setup, setup.world), _imported_code(setup)))
         self._crew.waiting.append(self._away[-1])
 
 
-def _train(worker: NodeWorker, shipment: Shipment, name: str) -> tuple[Ending, str]:
+def _imported_code(setup: Setup) -> str | None:
+    """A digest of what a node imports from the user's files. A script's classes travel whole, and need no check."""
+    method = setup.world.method
+    module = None if setup.settings.model in MODELS else setup.world.blueprint.module
+    kinds = map(type, (*method.parts, *(() if module is None else module.modules())))
+    if any(kind.__module__ == "__main__" or "<" in kind.__qualname__ for kind in kinds):
+        return None
+    return code_digest(method, module)
+
+
+def _train(worker: NodeWorker, shipment: Shipment, code: str | None, name: str) -> tuple[Ending, str]:
     """On a worker: the ending, and the folder that its message may name."""
     folder = worker.scratch / "runs" / name
 
     def train(display: Display) -> None:
         setup = worker.receive(shipment)
+        if _imported_code(setup) != code:
+            raise RunFailed(
+                "A module of yours is not the same on the node: its file was edited, or a variable of it was set, "
+                "since the import, or a variable depends on the machine. Restart Python, and make what varies a field "
+                "of the part."
+            )
         setup = replace(setup, world=worker.on_own_device(setup.world))
         # A run whose checkpoints are scheduled by hand sends each one.
         after_round = partial(mirror.send_checkpoint, always=bool(setup.settings.checkpoint_every))
