@@ -108,7 +108,9 @@ class World:
     @cached_property
     def layout(self) -> Layout | None:
         """Set if they also allow the fastest."""
-        return self.stack and find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
+        if self.stack is None:
+            return None
+        return find_layout(self.network, self.stack, self.dataset.input_shape, self.plan)
 
     @cached_property
     def native(self) -> NativeTrainer | None:
