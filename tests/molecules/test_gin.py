@@ -76,10 +76,12 @@ def test_a_graph_model_of_one_s_own_is_given_graphs(train):
         takes_graphs = True
 
         def forward(self, batch):
+            seen.append((batch.x.shape[1], batch.edge_attr.shape[1], batch.batch.max().item() + 1 - batch.num_graphs))
             return super().forward(batch.batch.bincount()[:, None].float())
 
-    run = train(data="toy-molecules", model=lambda _, outputs: Counting(nn.Linear(1, outputs)), clients=2)
-    assert run.summary["ap"] > 0
+    seen = []
+    train(data="toy-molecules", model=lambda _, outputs: Counting(nn.Linear(1, outputs)), clients=2)
+    assert set(seen) == {(9, 3, 0)}
 
 
 def test_gin_is_refused_without_graphs_or_without_its_extra(train, monkeypatch):

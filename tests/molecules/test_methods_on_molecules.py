@@ -2,6 +2,7 @@ import csv
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from toys import spy, vector_of
 from typer.testing import CliRunner
 
 from fedley import Refused, Run
+from fedley import load as load_run
 from fedley.cli import app
 from fedley.methods import METHODS
 from fedley.studies.papers.preset import read_preset
+from fedley.studies.papers.presets.molecule_measures import loss_since_learning
 
 TOY = {"data": "toy-molecules", "model": "linear", "clients": 2, "tasks": 2, "local_steps": 3, "memory": 20}
 PROMISED = ("fedprox", "scaffold", "replay", "derpp", "ewc", "fedlbw")
@@ -31,7 +34,7 @@ def test_each_promised_method_has_an_effect(train, model):
     plain = vector_of(train(**settings))
     for method in PROMISED:
         run = train(**settings, method=method, **({"ewc": {"samples": 5}} if method == "ewc" else {}))
-        assert run.summary["ap"] > 0, method
+        assert run.summary["pooled_ap"] > run.summary["pooled_ap_chance"], method
         assert not torch.equal(vector_of(run), plain), method
 
 
@@ -46,7 +49,7 @@ def test_a_part_that_needs_one_class_a_sample_is_refused_with_the_reason(train, 
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED}))
 def test_every_other_method_trains_a_gin(train, method):
     run = train(**TOY | {"model": "gin", "clients": 5, "alpha": "iid", "local_steps": 1}, method=method)
-    assert (run.summary["status"], run.summary["ap"] > 0) == ("finished", True)
+    assert (run.summary["status"], len(run.rounds[-1]["returned"])) == ("finished", 5)
 
 
 def test_scaffold_keeps_sgd_and_given_settings_win(train):
@@ -55,9 +58,30 @@ def test_scaffold_keeps_sgd_and_given_settings_win(train):
 
 
 def test_validation_scores_come_from_the_reserve(train):
-    summary = train(**TOY, reserve=0.2, score_on="validation").summary
+    summary = train(**TOY, rounds=5, reserve=0.2, score_on="validation").summary
     assert summary["test_samples"] == pytest.approx(0.1 * summary["train_samples"], abs=8)
-    assert summary["ap"] > 0
+    assert summary["pooled_ap"] > 1.2 * summary["pooled_ap_chance"]
+
+
+def test_a_smaller_proxy_has_the_reserve_s_share_of_positives(train):
+    def share(**settings):
+        seen = []
+        watcher = spy(check=lambda server: seen.append(np.mean(server.proxy.labels > 0)))
+        train(**TOY | {"tasks": 1}, reserve=0.3, method=["fedlbw", watcher], **settings)
+        return seen[0]
+
+    assert share(proxy_size=20) == pytest.approx(share(), abs=0.05)
+
+
+def test_a_named_set_is_predicted_on_the_run_s_own_test_split(train):
+    run = train(**TOY, label="acid")
+    assert len(load_run(run).predict("toy-molecules").probabilities) == run.summary["test_samples"]
+
+
+def test_the_loss_since_learning_has_no_best_score_in_it():
+    scores = [[0.1, 0.9, 0.5, None], [0.7, 0.9, 0.9, None], [0.9, 0.9, 0.9, None], [0.8, 0.3, 0.2, None]]
+    run = SimpleNamespace(summary={"task_scores": scores}, stream={"orders": [[2, 0, 3, 1]]})
+    assert loss_since_learning(run) == pytest.approx((0.5 - 0.2 + 0.7 - 0.8) / 2)
 
 
 def test_label_noise_flips_outcomes_and_leaves_gaps(train, load):
@@ -83,7 +107,7 @@ def test_the_smoke_scale_trains_all_on_as_many_samples_and_scores_the_same_assay
     assert len(summaries) == 9
     assert len({(summary["samples_trained"], summary["pooled_ap_chance"]) for summary in summaries}) == 1
     claims = json.loads((tmp_path / "claims.json").read_text())["claims"]
-    assert [(claim["measured"] is None, claim["verdict"]) for claim in claims] == [(False, "not tested")] * 6
+    assert [(claim["measured"] is None, claim["verdict"]) for claim in claims] == [(False, "not tested")] * 7
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from toys import Knobs, blobs, returning, vector_of, weights_of
+from toys import Knobs, blobs, returning, spy, vector_of, weights_of
 
 from fedley import Origin, Part, Refused
 from fedley.methods.motion import merge
@@ -38,19 +38,49 @@ class Uploads(Part):
         return torch.full_like(delta, [1.0, -1.0][client.id])
 
 
-def test_the_server_moves_the_last_layer_alone_toward_the_client_that_knows_more(train):
-    def model(shape, outputs):
-        layers = nn.Sequential(nn.Linear(shape[0], 3), nn.Sigmoid(), nn.Linear(3, outputs))
-        for tensor in layers.parameters():
-            nn.init.zeros_(tensor)
-        return layers
+def zeros(shape, outputs):
+    layers = nn.Sequential(nn.Linear(shape[0], 3), nn.Sigmoid(), nn.Linear(3, outputs))
+    for tensor in layers.parameters():
+        nn.init.zeros_(tensor)
+    return layers
 
-    run = train(counts=[30, 10], model=model, method=["power", Uploads()])
+
+def test_the_server_moves_the_last_layer_alone_toward_the_client_that_knows_more(train):
+    run = train(counts=[30, 10], model=zeros, method=["power", Uploads()])
     tensors = load_file(run.folder / "model.safetensors")
     # The mean is 0.75 − 0.25, and each of three Adam steps on a constant gradient is 0.01.
     assert tensors["0.weight"].unique().tolist() == [0.5]
     assert torch.cat([tensors["2.weight"].flatten(), tensors["2.bias"]]).tolist() == pytest.approx([0.53] * 8, abs=1e-5)
     assert run.rounds[0]["weights"] == [0.75, 0.25]
+
+
+@pytest.mark.parametrize(("rate", "bias"), [(4, 1), (1000, 0.5)])
+def test_the_server_shortens_a_move_that_overshoots(train, rate, bias):
+    """The loss is least at the first client's 1, an eighth of a step of 4 from the mean."""
+    run = train(counts=[30, 10], model=zeros, method=[Power(server_steps=1, server_lr=rate), Uploads()])
+    assert weights_of(run)["2.bias"].tolist() == pytest.approx([bias] * 2, abs=1e-4)
+
+
+def test_the_server_keeps_the_last_prototypes_of_each_stage(train):
+    tables = []
+
+    class Watched(Power):
+        def end_round(self, server):
+            tables.append(sorted(server.state["table"][:, :2].tolist()))
+
+    train(**TOY | {"tasks": 2}, rounds=2, method=Watched())
+    assert tables == [[[0, 0], [1, 0]]] * 2 + [[[0, 0], [0, 1], [1, 0], [1, 1]]] * 2
+
+
+def test_a_client_keeps_the_samples_that_cover_most(train):
+    data, kept = blobs([12] * 4), []
+    twins = [12 * label + place for label in range(4) for place in (3, 7)]
+    data["x_train"][twins[::2]] = data["x_train"][twins[1::2]]
+    watcher = spy(report=lambda client: kept.extend(client.trained_on[client.trained_on.origins > 0].rows))
+    settings = {"model": "linear", "clients": 1, "tasks": 2, "reserve": 0, "memory": 2}
+    train(data=data, method=[Power(radius=1e-4), watcher], **settings)
+    assert len(set(kept)) == 2
+    assert set(kept) <= set(twins)
 
 
 class Memory(Part):

@@ -92,6 +92,42 @@ def test_ids_and_amounts_are_named_as_left_out(load, write):
     assert {"Left out as ids: mol_id, CID, Name.", "Left out, as not binary: logP."} <= set(data.notes)
 
 
+def test_marks_of_a_split_and_empty_columns_are_no_assays(load, write):
+    data = load(write(f"is_test,comment,{PLAIN[0]}", *(f"{row % 2},,{line}" for row, line in enumerate(PLAIN[1:]))))
+    assert data.assays == ("long", "odd")
+    assert len([note for note in data.notes if note.endswith(("is_test.", "comment."))]) == 2
+
+
+def test_of_several_smiles_columns_the_user_picks_one(load, write):
+    path = write("scaffold_smiles,smiles_std,odd,long", *(f"c1ccccc1,{line}" for line in PLAIN[1:]), name="two.csv")
+    with pytest.raises(Refused, match="several columns of SMILES: scaffold_smiles, smiles_std"):
+        load(path)
+    data = load(path, ignore_columns="scaffold_smiles")
+    assert data.digest == load(write(*PLAIN)).digest
+    assert "The molecules are from the column smiles_std." in data.notes
+
+
+def test_smiles_under_another_name_are_pointed_out(load, write):
+    lines = [f"{'C' * size}(=O)O,{size % 2},{size % 3},C{size}" for size in range(1, 31)]
+    notes = load(write("mol,y,z,well", *lines)).notes
+    assert any("mol (SMILES, it seems: name the column smiles" in note and "well (free text" in note for note in notes)
+
+
+def test_a_bad_cell_in_the_test_file_is_refused(load, write):
+    write("smiles,y", *(f"{text},{odd}" for text, odd, _ in CHAINS), name="set/train.csv")
+    with pytest.raises(Refused, match=r"'unsure' in line 4 of test\.csv"):
+        load(write("smiles,y", "CO,1", "CN,0", "CF,unsure", name="set/test.csv").parent)
+
+
+def test_given_test_outcomes_have_no_bearing_on_the_training_classes(load, write):
+    def classes(outcomes):
+        write(*PLAIN, name=f"{outcomes}/train.csv")
+        test = [f"{'C' * size}O,{outcomes}" for size in range(1, 9)]
+        return load(write(PLAIN[0], *test, name=f"{outcomes}/test.csv").parent).train.labels.tolist()
+
+    assert classes("1,0") == classes("0,1")
+
+
 def test_label_picks_assays_and_rows_without_any_are_counted(load, write):
     data = load(write(*PLAIN), label="long")
     assert (data.assays, sorted(by_size(data))) == (("long",), [1, 2, 4, 5, 7, 8, 10])
@@ -119,6 +155,7 @@ def test_a_given_test_split_is_kept(load, write):
     [
         ([*PLAIN, "CO,2,1"], {}, r"'odd' holds '2' in line 12.*--ignore-columns"),
         ([*PLAIN, "CO,maybe,1"], {"label": "odd"}, "leave it out of --label"),
+        ([PLAIN[0], "CO,maybe,", *PLAIN[1:]], {}, "'odd' holds 'maybe' in line 2"),
         (["smiles,logP", "C,0.3", "CC,1.7"], {}, "no column of outcomes.*only logP.*threshold"),
         (["smiles,y", "water,1", "salt,0"], {}, "no valid SMILES.*row 1"),
         (["smiles,y", "CCO,1", "C1CC,0", "C(C)(C)(C)(C)C,0", "c1ccccc1,1"], {}, "both a 1 and a 0.*row 2.*row 3"),

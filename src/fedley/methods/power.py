@@ -14,6 +14,7 @@ The mean is over the group's prototypes and all logits.
 Departures: atoms' features are categories, which have no mean. So a prototype is a client's mean *features* of a group,
 sent as it is in each round of its stage, and the server trains the last layer alone. The client's memory is the run's,
 shared evenly by the groups, and within a task of assays by the samples with and without a positive. β is 0.5, not 0.01.
+The server shortens the move that its Adam steps make to the length with the least L_server, which thus never rises.
 """
 
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ from fedley.training.samples import Batch, Indices, Origin, Samples
 MOST_CANDIDATES = 2_000
 #: Enough for a mean, so that a round with few steps does not pass over all of a client's data.
 MOST_IN_A_MEAN = 128
+#: Adam's steps have a fixed size, which can be many times the clients' distance from each other.
+MOVE_LENGTHS = (0, *(0.5**halvings for halvings in range(8)))
 #: The columns of the server's table, which has a row for each prototype.
 CLIENT, STAGE, GROUP, COUNT = range(4)
 
@@ -144,19 +147,30 @@ class Power(Remembers):
             pieces = model.split(vector)
             return [pieces[order.index(id(tensor))] for tensor in (head.weight, head.bias) if tensor is not None]
 
-        own, teachers = [piece.clone().requires_grad_() for piece in of_head(mean)], [*map(of_head, deltas)]
+        def loss_of(layer: Sequence[Tensor]) -> Tensor:
+            total = shares.new_zeros(())
+            for teacher, share in zip(teachers, shares, strict=True):
+                apart = (ours - theirs for ours, theirs in zip(layer, teacher, strict=True))
+                gaps = torch.nn.functional.linear(prototypes, *apart)
+                total = total + (gaps if model.hidden is None else gaps[:, ~model.hidden]).abs().mean(1) @ share
+            return total
+
+        start, teachers = of_head(mean), [*map(of_head, deltas)]
+        own = [piece.clone().requires_grad_() for piece in start]
         optimiser = torch.optim.Adam(own, lr=self.server_lr)
-        with server.timed("distilling"), torch.enable_grad():
-            for _ in range(self.server_steps):
-                optimiser.zero_grad()
-                for teacher, share in zip(teachers, shares, strict=True):
-                    apart = (ours - theirs for ours, theirs in zip(own, teacher, strict=True))
-                    gaps = torch.nn.functional.linear(prototypes, *apart)
-                    gaps = gaps if model.hidden is None else gaps[:, ~model.hidden]
-                    (gaps.abs().mean(1) @ share).backward()
-                optimiser.step()
-        for piece, trained in zip(of_head(mean), own, strict=True):
-            piece.copy_(trained.detach())
+        with server.timed("distilling"):
+            with torch.enable_grad():
+                for _ in range(self.server_steps):
+                    optimiser.zero_grad()
+                    torch.autograd.backward(loss_of(own))
+                    optimiser.step()
+            moves = (
+                [piece.lerp(trained.detach(), length) for piece, trained in zip(start, own, strict=True)]
+                for length in MOVE_LENGTHS
+            )
+            best = min(moves, key=lambda layer: float(loss_of(layer)))
+        for piece, moved in zip(start, best, strict=True):
+            piece.copy_(moved)
 
 
 def _cells(client: Client, samples: Samples) -> Indices:

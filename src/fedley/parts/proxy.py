@@ -11,8 +11,8 @@ from fedley.streams.stream import rows_by_class
 from fedley.training.samples import Indices
 
 
-def choose_rows(settings: Settings, reserve: Indices, labels: Indices, classes: int) -> Indices:
-    """As evenly over the classes as the reserve allows, unless `proxy_alpha` skews them."""
+def choose_rows(settings: Settings, reserve: Indices, labels: Indices, classes: int, evenly: bool) -> Indices:
+    """As evenly over the classes as the reserve allows, or else in proportion, unless `proxy_alpha` skews them."""
     if settings.proxy_size is None and settings.proxy_alpha is None:
         return reserve
     size = settings.proxy_size
@@ -21,7 +21,7 @@ def choose_rows(settings: Settings, reserve: Indices, labels: Indices, classes: 
     rng = keyed_rng(settings.seed, "proxy")
     by_class = [rng.permutation(reserve[places]) for places in rows_by_class(labels[reserve], classes)]
     room = np.array([len(rows) for rows in by_class])
-    shares = np.ones(classes)
+    shares = np.ones(classes) if evenly else room.astype(float)
     if settings.proxy_alpha is not None:
         shares = np.maximum(rng.dirichlet(np.full(classes, settings.proxy_alpha)), 1e-12)
     if size is None:

@@ -1,6 +1,7 @@
 """The columns of a molecule table: its SMILES, its assays, and those that are neither."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,9 @@ _OUTCOMES = {
     **dict.fromkeys(GAP_WORDS, UNMEASURED),
 }
 _ID_NAMES = {"name", "compound", "molecule", "cid", "sid", "pubchemcid", "cas", "casrn", "inchi", "inchikey"}
+_SPLIT_FLAG = re.compile(r"(is|in)?(train|training|test|val|valid|validation|holdout|split|fold)(set|split|flag)?")
+#: In a list that users should check.
+MOST_NAMED = 30
 _STRAY = 2
 _CELLS_LOOKED_AT = 50
 _MOST_FAULTS_NAMED = 20
@@ -37,14 +41,24 @@ class Assays:
     notes: list[str]
 
 
-def find_smiles(table: Table) -> str | None:
-    """The column smiles, or else the first with a name like canonical_smiles, unless it holds numbers."""
-    alike = (column for column in table.columns if name_key(column).endswith(SMILES))
-    column = table.find(SMILES) or next(alike, None)
-    if column is None or not is_text(table.columns[column].type):
-        return None
-    cells = [cell.strip() for cell in table.columns[column][:_CELLS_LOOKED_AT].to_pylist() if cell]
-    return None if all_numbers(cells) else column
+def find_smiles(table: Table, ignored: Collection[str] = ()) -> str | None:
+    """The column of text named smiles, or else the one with a name like canonical_smiles."""
+    alike = [name for name in table.columns if SMILES in name_key(name) and name not in ignored]
+    alike = [name for name in alike if _holds_text(table, name)]
+    if (exact := table.find(SMILES)) in alike:
+        return exact
+    if len(alike) > 1:
+        raise Refused(
+            f"{table.name} has several columns of SMILES: {some_of(alike)}. Rename the molecules' one to smiles, or "
+            "in a run name the others in --ignore-columns."
+        )
+    return next(iter(alike), None)
+
+
+def _holds_text(table: Table, column: str) -> bool:
+    if not is_text(table.columns[column].type):
+        return False
+    return not all_numbers([cell.strip() for cell in table.columns[column][:_CELLS_LOOKED_AT].to_pylist() if cell])
 
 
 def read_smiles(table: Table, column: str, rows: NDArray[np.int64]) -> list[str]:
@@ -70,32 +84,43 @@ def fault_notes(table: Table, rows: NDArray[np.int64], smiles: Sequence[str], pa
 
 def read_assays(table: Table, columns: Sequence[str], chosen: Sequence[str]) -> Assays:
     """The `chosen` columns, or if there are none, each of `columns` that holds outcomes."""
-    assays, ids, others = {}, [], []
+    assays: dict[str, NDArray[np.int8]] = {}
+    left_out: dict[str, str] = {}
     for column in columns:
         if column not in chosen and (is_id_name(column) or name_key(column) in _ID_NAMES):
-            ids.append(column)
-        elif (chosen and column not in chosen) or (found := _outcomes(table, column, required=bool(chosen))) is None:
-            others.append(column)
+            left_out[column] = " as ids"
+        elif chosen and column not in chosen:
+            left_out[column] = ", as --label does not name them"
+        elif not chosen and _SPLIT_FLAG.fullmatch(name_key(column)):
+            left_out[column] = " as marks of a split, which only files named train and test can give"
+        elif (found := _outcomes(table, column, required=bool(chosen))) is None:
+            left_out[column] = ", as not binary"
+        elif not chosen and (found == UNMEASURED).all():
+            left_out[column] = " as empty"
         else:
             assays[column] = found
     if not assays:
         raise Refused(
             f"{table.name} has no column of outcomes beside its SMILES"
-            + (f", only {some_of([*ids, *others], 12)}" if columns else "")
+            + (f", only {some_of(left_out, 12)}" if columns else "")
             + ". Give each assay a column of 1 and 0, left empty where it was not measured; turn an amount into "
             "those by a threshold."
         )
-    notes = [f"Left out as ids: {some_of(ids)}."] if ids else []
-    if others:
-        notes.append(f"Left out, as {'--label does not name them' if chosen else 'not binary'}: {some_of(others)}.")
+    notes = [
+        f"Left out{reason}: {some_of((column for column in left_out if left_out[column] == reason), MOST_NAMED)}."
+        for reason in dict.fromkeys(left_out.values())
+    ]
     names = tuple(sorted(assays))  # so that the order of the columns has no effect
     return Assays(names, np.stack([assays[name] for name in names], axis=1), notes)
 
 
-def outcome_columns(table: Table) -> list[str]:
-    """Those with a 1 or a 0, and nothing but outcomes."""
-    texts = {column: read_words(table, column).texts for column in table.columns if _holds_words(table, column)}
-    return [column for column in texts if max(map(_outcome, texts[column])) in (0, 1)]
+def has_outcomes(test: Table, train: Table) -> bool:
+    """Whether the test table has a 1 or a 0 under any of the training table's assays."""
+
+    def seen(table: Table, column: str | None) -> set[int]:
+        return {*map(_outcome, read_words(table, column).texts)} if column and _holds_words(table, column) else set()
+
+    return any(_STRAY not in seen(train, name) and seen(test, test.find(name)) & {0, 1} for name in train.columns)
 
 
 def _holds_words(table: Table, column: str) -> bool:

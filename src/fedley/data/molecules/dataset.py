@@ -13,14 +13,16 @@ from fedley.data.assembly import ENCODING_FORMAT, content_digest, describe_domai
 from fedley.data.dataset import UNMEASURED, Dataset, Split
 from fedley.data.division import divide_groups
 from fedley.data.labels import Coded
-from fedley.data.molecules.columns import fault_notes, read_assays, read_smiles
+from fedley.data.molecules.columns import MOST_NAMED, SMILES, fault_notes, read_assays, read_smiles
 from fedley.data.molecules.parsed import FINGERPRINT_BITS, parse_all
 from fedley.data.molecules.scaffolds import arrange
+from fedley.data.named import MOLECULE_SETS
 from fedley.data.tables.roles import coded, complete_rows, group_column, listed
 from fedley.data.tables.table import Table
 from fedley.data.tables.words import read_words
 
 NO_POSITIVE = "no positive"
+_DECIDE_THE_SPLIT = {"data", "label", "ignore_columns", "client_column", "domain_column"}
 _NOT_FOR_MOLECULES = ("categorical_columns", "image_size")
 
 
@@ -71,7 +73,7 @@ def molecule_dataset(
 
     is_test = None if is_test is None else is_test[rows]
     scaffolds, tree = arrange(parsed.scaffolds, parsed.fingerprints, is_test)
-    classes = _rarest_positive(outcomes, assays.names)
+    classes = _rarest_positive(outcomes, assays.names, outcomes if is_test is None else outcomes[~is_test])
     sites, domains = (coded(groups[kind], rows, None) if kind in groups else None for kind in columns)
     finest = np.searchsorted(sorted(tree["cuts"]), scaffolds, side="right")
     tested, held_out = divide_groups(classes, sites, is_test, domains, notes, finest)
@@ -96,6 +98,7 @@ def molecule_dataset(
     opening = [
         f"{len(train):,} training and {len(test):,} test molecules{origin}, with "
         f"{counted(int(scaffolds.max()) + 1, 'scaffold')}; read by {parsed.parser}.",
+        *([] if smiles_column.lower() == SMILES else [f"The molecules are from the column {smiles_column}."]),
         *_assay_notes(assays.names, outcomes, tested),
         *([f"{counted(len(site_names), 'site')}: {some_of(site_names, 10)}."] if site_names else []),
         *([describe_domains(domain_names)] if domain_names else []),
@@ -114,6 +117,7 @@ def molecule_dataset(
             "shape": [FINGERPRINT_BITS],
             "smiles_column": smiles_column,
             "sheet": settings.sheet,
+            "split_by": settings.model_dump(include=_DECIDE_THE_SPLIT) if settings.data in MOLECULE_SETS else None,
         },
         sites=site_names,
         domains=domain_names,
@@ -128,10 +132,10 @@ def _has_both(outcomes: NDArray[np.int8]) -> NDArray[np.bool_]:
     return np.asarray((outcomes == 1).any(axis=0) & (outcomes == 0).any(axis=0))
 
 
-def _rarest_positive(outcomes: NDArray[np.int8], names: Sequence[str]) -> Coded:
+def _rarest_positive(outcomes: NDArray[np.int8], names: Sequence[str], counted_in: NDArray[np.int8]) -> Coded:
     """The class by which a molecule is dealt out: the assay with the fewest positives among those it is positive in."""
     positive = outcomes == 1
-    by_rarity = np.argsort(positive.sum(axis=0), kind="stable")
+    by_rarity = np.argsort((counted_in == 1).sum(axis=0), kind="stable")
     rarest = by_rarity[positive[:, by_rarity].argmax(axis=1)]
     return labels.from_indices(np.where(positive.any(axis=1), rarest + 1, 0), [NO_POSITIVE, *names])
 
@@ -139,8 +143,8 @@ def _rarest_positive(outcomes: NDArray[np.int8], names: Sequence[str]) -> Coded:
 def _assay_notes(names: Sequence[str], outcomes: NDArray[np.int8], tested: NDArray[np.bool_]) -> Iterator[str]:
     measured = np.count_nonzero(outcomes != UNMEASURED)
     yield (
-        f"{counted(len(names), 'assay')}: {some_of(names)}. {measured / outcomes.size:.0%} of the outcomes are "
-        f"measured, and {np.count_nonzero(outcomes == 1) / measured:.1%} of those are positive."
+        f"{counted(len(names), 'assay')}: {some_of(names, MOST_NAMED)}. {measured / outcomes.size:.0%} of the "
+        f"outcomes are measured, and {np.count_nonzero(outcomes == 1) / measured:.1%} of those are positive."
     )
     if unscored := [name for name, scored in zip(names, _has_both(outcomes[tested]), strict=True) if not scored]:
         yield f"Assays without both outcomes among the test molecules, and so with no score: {some_of(unscored)}."

@@ -34,7 +34,7 @@ def read_molecules(given: Any, encoding: dict[str, Any]) -> Unlabelled:
     if isinstance(given, str) and given in NAMED_DATASETS:
         if given not in MOLECULE_SETS:
             raise Refused(f"{_WANTED}, which {given} is not.")
-        return _test_split(given)
+        return _test_split(given, encoding)
     if isinstance(given, str):
         return _from_files(locate(given), encoding)
     if is_table(given):
@@ -46,8 +46,10 @@ def read_molecules(given: Any, encoding: dict[str, Any]) -> Unlabelled:
     return _from_table(read_frame(pa.table({SMILES: column}), "the list"), encoding)
 
 
-def _test_split(data: str) -> Unlabelled:
-    dataset = load_dataset(DataSettings(data=data))
+def _test_split(data: str, encoding: dict[str, Any]) -> Unlabelled:
+    """Of the run's own data, it is the split that the run was scored on."""
+    own = encoding["split_by"] or {}
+    dataset = load_dataset(DataSettings(**own) if own.get("data") == data else DataSettings(data=data))
     test = dataset.test
     return Unlabelled(test.inputs, row_numbers(len(test)), (f"Using the test split of {dataset.name}.",), test.graphs)
 
@@ -55,7 +57,7 @@ def _test_split(data: str) -> Unlabelled:
 def _from_files(source: Source, encoding: dict[str, Any]) -> Unlabelled:
     with opened(source.root, source.files) as members:
         if find_archive(members):
-            return _test_split(str(source.root))
+            return _test_split(str(source.root), encoding)
         kind, tables = classify(source.name, members)
         if kind != "table":
             raise Refused(f"{_WANTED}; {source.name} holds {kind}.")

@@ -18,7 +18,7 @@ from fedley.data.dataset import Dataset
 from fedley.data.division import Division, divide
 from fedley.data.members import Member, SplitName
 from fedley.data.memory import is_table
-from fedley.data.molecules.columns import SMILES, find_smiles, outcome_columns
+from fedley.data.molecules.columns import SMILES, find_smiles, has_outcomes
 from fedley.data.pictures import decode_pictures
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.features import learn_features
@@ -45,7 +45,7 @@ def dataset_from_files(name: str, members: Sequence[Member], settings: DataSetti
         if split in splits:
             table = read_tables(splits[split], expected, settings.sheet)
             # Competitions and benchmarks often withhold their test labels.
-            if _has_labels(table, label):
+            if has_outcomes(table, tables[0]) if label is None else _has_labels(table, label):
                 tables.append(table)
                 used += splits[split]
                 if split != "test":
@@ -136,13 +136,10 @@ def _dataset(
 
 
 def _smiles_column(table: Table, settings: DataSettings) -> str | None:
-    column = find_smiles(table)
-    return None if column is None or column in listed(table, settings.ignore_columns, "--ignore-columns") else column
+    return find_smiles(table, listed(table, settings.ignore_columns, "--ignore-columns"))
 
 
-def _has_labels(table: Table, label: str | None) -> bool:
-    if label is None:
-        return bool(outcome_columns(table))
+def _has_labels(table: Table, label: str) -> bool:
     return bool((found := table.find(label)) and any(read_words(table, found).texts))
 
 

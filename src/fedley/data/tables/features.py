@@ -15,6 +15,7 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.text import counted
 from fedley.data import limits
 from fedley.data.labels import natural_order
+from fedley.data.tables.layout import SMILES_LIKE
 from fedley.data.tables.numbers import GAP_WORDS, NumberReader, Numbers, is_text
 from fedley.data.tables.table import Table, is_numeric, name_key
 from fedley.data.tables.words import Words, read_words, word_key
@@ -185,11 +186,19 @@ def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[n
         return "ids"
     if sum(bool(_DATE_OR_TIME.fullmatch(text)) for text in said) > 0.8 * len(said):
         return "dates or times"
+    if mostly_distinct and len(said) > _FEW_VALUES and _are_smiles(said):
+        return "SMILES, it seems: name the column smiles to learn from the molecules"
     if (mostly_distinct and len(used) > _FEW_VALUES) or len(used) == len(rows):
         return "free text or ids"
     if len(used) >= limits.MAX_CATEGORIES:
         return f"{limits.MAX_CATEGORIES:,} or more different values"
     return words
+
+
+def _are_smiles(texts: Sequence[str]) -> bool:
+    """Codes such as C12 have neither branches nor double bonds."""
+    alike = [text for text in texts if SMILES_LIKE.fullmatch(text)]
+    return len(alike) > 0.8 * len(texts) and any("(" in text or "=" in text for text in alike)
 
 
 def _has_leading_zeros(cells: pa.ChunkedArray) -> bool:

@@ -18,6 +18,8 @@ HEAD_ROWS = 100
 _FOOT_ROWS = 20
 _CELLS_AT_ONCE = 500_000
 _NUMBER_LIKE = re.compile(r"[\W_]*\d[\d\W]*([eE][+-]?\d+)?")
+#: Made of the signs of a SMILES, with a letter among them. Only RDKit can say whether it is one.
+SMILES_LIKE = re.compile(r"(?=.*[A-Za-z])(\[[^][]+\]|Cl|Br|[BCNOPSFIbcnops\d%()=#$.+\-/\\@:*<>])+")
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean|合计|合計|итого):?", re.I)
 
 
@@ -63,7 +65,7 @@ def table_from_rows(
     start = find_header(head, expected)
     header, body = head[start], head[start + 1 :]
     skipped = [f"above the header on {unit} {header.line}"] if start else []
-    if _is_units_row(body):
+    if _is_units_row(body, header):
         skipped.append(f"{unit} {body.pop(0).line} (units)")
     width = max(position for position, cell in enumerate(header.cells) if cell.strip()) + 1
     names = column_names(header.cells[:width], name)
@@ -141,12 +143,14 @@ def _column(rows: Sequence[Row], position: int) -> list[str]:
     return _filled([cells[position] for _, _, cells in rows if position < len(cells)])
 
 
-def _is_units_row(body: Sequence[Row]) -> bool:
+def _is_units_row(body: Sequence[Row], header: Row) -> bool:
     """Whether the first row is only dashes, or words that do not recur with some of them above numbers."""
     if len(body) < 4 or len(_words(body[0].cells)) < len(_filled(body[0].cells)):
         return False
     if not "".join(body[0].cells).strip(" -–—"):
         return True
+    if any(_is_molecule(name, cell.strip()) for name, cell in zip(header.cells, body[0].cells, strict=False)):
+        return False
     above_numbers = False
     for position, cell in enumerate(map(str.strip, body[0].cells)):
         if cell.lower() not in GAP_WORDS:
@@ -155,6 +159,10 @@ def _is_units_row(body: Sequence[Row]) -> bool:
                 return False
             above_numbers |= len(_words(below)) < len(below) / 2
     return above_numbers
+
+
+def _is_molecule(column: str, cell: str) -> bool:
+    return "smiles" in name_key(column) and bool(SMILES_LIKE.fullmatch(cell))
 
 
 def _footer_kind(rows: Sequence[Row], header: Sequence[str]) -> str | None:
@@ -170,7 +178,7 @@ def _footer_kind(rows: Sequence[Row], header: Sequence[str]) -> str | None:
         return None
     if _TOTAL.fullmatch(tidy(words[0])) and not _filled(cells[:position]):
         return "totals"
-    if position < len(header) and name_key(header[position]).endswith("smiles") and " " not in words[0]:
-        return None  # a molecule yet to be measured
+    if position < len(header) and _is_molecule(header[position], words[0]):
+        return None  # it is yet to be measured
     alone = len(_filled(cells)) == 1 and not _filled(header[:position])
     return "a remark" if alone and (width > 2 or (len(cells) == 1 and width > 1)) else None
