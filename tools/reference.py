@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from python_page import python
 
 from fedley.cli import app
 from fedley.cli.catalogue import KINDS
@@ -25,6 +26,7 @@ VARIABLES = [
     ("`FEDLEY_DATA`", "a folder in which [named data sets](data.md#named-data-sets) are looked for first"),
     ("`FEDLEY_CACHE`", "where the [cache](data.md#the-cache) is kept"),
     ("`FEDLEY_NATIVE`", "`0` turns the [compiled path](performance.md#the-three-paths) off"),
+    ("`RAY_ADDRESS`", "the [cluster](cluster.md) to join if `address` is unset"),
     ("`CC`", "the C compiler for that path; `cc` if unset"),
 ]
 
@@ -48,17 +50,22 @@ def leaves(command: Any, words: str = "fedley") -> Iterator[tuple[str, Any]]:
 
 
 def command_section(words: str, command: Any) -> Iterator[str]:
-    arguments = [each.metavar or each.name.upper() for each in command.params if each.param_type_name == "argument"]
+    positional = [each for each in command.params if each.param_type_name == "argument"]
     options = [each for each in command.params if each.param_type_name == "option"]
     shared = [each for each in options if each.rich_help_panel and each.name in Settings.model_fields]
-    yield f"## `{' '.join([words, *arguments])}`"
+    yield f"## `{' '.join([words, *map(_shown, positional)])}`"
     yield inspect.cleandoc(command.help)
     if len(shared) == len(Settings.model_fields):
         yield "Every [setting](settings.md) is also a flag."
     elif shared:
         yield "The [settings](settings.md) of the data and of who holds what are also flags."
-    if rows := [(code(_usage(each)), _meaning(each)) for each in options if each not in shared]:
-        yield table(["flag", "meaning"], rows)
+    rows = [(code(_shown(each)), each.help) for each in positional]
+    if rows := rows + [(code(_usage(each)), _meaning(each)) for each in options if each not in shared]:
+        yield table(["argument or flag", "meaning"], rows)
+
+
+def _shown(argument: Any) -> str:
+    return argument.metavar or argument.name.upper()
 
 
 def _meaning(option: Any) -> str:
@@ -121,7 +128,10 @@ def _part_settings(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str, st
 
 
 def pages() -> dict[Path, str]:
-    return {DOCS / f"{page.__name__}.md": "\n\n".join([NOTICE, *page()]) + "\n" for page in (commands, settings, parts)}
+    return {
+        DOCS / f"{page.__name__}.md": "\n\n".join([NOTICE, *page()]) + "\n"
+        for page in (commands, settings, parts, python)
+    }
 
 
 if __name__ == "__main__":

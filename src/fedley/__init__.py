@@ -1,4 +1,4 @@
-"""Federated learning when clients differ. The names here, with `fedley.testing` and `fedley.flower`, are public."""
+"""Federated learning when clients differ. docs/python.md lists the public names and their members."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from fedley.generators.cached import CachedGenerator
     from fedley.parts.client import Client, Update
     from fedley.parts.part import Part
+    from fedley.parts.scene import Context
     from fedley.parts.server import Reply, Server
+    from fedley.parts.state import State
     from fedley.records.run import Run
     from fedley.streams.stream import Stream
     from fedley.studies.grid.compare import Results, compare
@@ -27,7 +29,9 @@ _HOMES = {
     "generators.cached": ("CachedGenerator",),
     "parts.client": ("Client", "Update"),
     "parts.part": ("Part",),
+    "parts.scene": ("Context",),
     "parts.server": ("Reply", "Server"),
+    "parts.state": ("State",),
     "records.run": ("Run",),
     "streams.stream": ("Stream",),
     "studies.grid.compare": ("Results", "compare"),
@@ -39,15 +43,15 @@ _HOMES = {
 }
 
 __all__ = [
-    "Batch", "CachedGenerator", "Client", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part",
-    "Predictions", "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "Stream", "TrainedModel",
-    "Update", "__version__", "compare", "load", "run", "stream",
+    "Batch", "CachedGenerator", "Client", "Context", "Diverged", "FedleyError", "Network", "Origin", "Outputs", "Part",
+    "Predictions", "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "State", "Stream",
+    "TrainedModel", "Update", "__version__", "compare", "load", "run", "stream",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    if name == "flower":
-        return import_module("fedley.flower")
+    if name in ("flower", "testing"):
+        return import_module(f"fedley.{name}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"fedley.{home}"), name)

@@ -12,7 +12,7 @@ from typing import Any
 from fedley.core.errors import Refused, missing_extra
 
 if find_spec("flwr") is None:
-    raise missing_extra("fedley.flower", "flower")
+    raise ImportError(missing_extra("fedley.flower", "flower"))
 
 import numpy as np
 import torch
@@ -106,23 +106,36 @@ class FedLBW(FedAvg):
         self.weights[server_round] = {node: weight / mean.total for node, weight in weights.items()}
         if mean.mean is None:
             return None, None
-        return ArrayRecord(_shaped(mean.mean, self._model.state_dict())), self._metrics(server_round, contents)
+        metrics = self._metrics(server_round, contents, self.train_metrics_aggr_fn)
+        return ArrayRecord(_shaped(mean.mean, self._model.state_dict())), metrics
 
-    def _metrics(self, server_round: int, contents: list[RecordDict]) -> MetricRecord | None:
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        contents = []
+        for reply in replies:
+            if reply.has_error():
+                node = reply.metadata.src_node_id
+                _log.warning("Node %d failed to evaluate in round %d: %s", node, server_round, reply.error.reason)
+            else:
+                contents.append(reply.content)
+        return self._metrics(server_round, contents, self.evaluate_metrics_aggr_fn)
+
+    def _metrics(
+        self, server_round: int, contents: list[RecordDict], average: Callable[[list[RecordDict], str], MetricRecord]
+    ) -> MetricRecord | None:
         """FedLBW needs no sample counts, so a client that keeps its own to itself costs the metrics, not the round."""
         if not any(content.metric_records for content in contents):
             return None
         try:
             validate_message_reply_consistency(contents, self.weighted_by_key, check_arrayrecord=False)
-        except InconsistentMessageReplies:
+            return average(contents, self.weighted_by_key)
+        except (InconsistentMessageReplies, TypeError, ValueError, ZeroDivisionError):
             _log.warning(
                 "FedLBW averages no metrics in round %d: that takes one MetricRecord from each client, all with the "
-                "same keys, among them %r",
+                "same keys and shapes, among them %r",
                 server_round,
                 self.weighted_by_key,
             )
             return None
-        return self.train_metrics_aggr_fn(contents, self.weighted_by_key)
 
     def _weigh(self, reply: Message) -> tuple[Weights, float]:
         if reply.has_error():
@@ -173,21 +186,21 @@ class Filled(Dataset[tuple[Tensor, int]]):
     """A client's real samples and then its synthetic ones, as (input, label) pairs.
 
     Attributes:
-        real: How many are real. FedEAS weights a client by these alone, so report this as `num-examples`.
+        real_samples: How many are real. FedEAS weights a client by these alone, so report this as `num-examples`.
         generated: The synthetic samples of each class.
     """
 
     def __init__(self, real: Any, made: list[tuple[Tensor, int]], classes: int) -> None:
         self._real, self._made = real, made
-        self.real = len(real)
+        self.real_samples = len(real)
         self.generated: NDArray[np.int64] = np.bincount([label for _, label in made], minlength=classes)
 
     def __len__(self) -> int:
-        return self.real + len(self._made)
+        return self.real_samples + len(self._made)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         index = range(len(self))[index]
-        inputs, label = self._real[index] if index < self.real else self._made[index - self.real]
+        inputs, label = self._real[index] if index < self.real_samples else self._made[index - self.real_samples]
         return torch.as_tensor(inputs), int(label)
 
 
@@ -225,7 +238,10 @@ def _counts(data: Any, classes: int) -> NDArray[np.int64]:
 
 
 def _generated(generate: Callable[[int, int], Any], label: int, count: int, like: Tensor) -> Tensor:
-    inputs = torch.as_tensor(generate(label, count)).detach()
+    made = generate(label, count)
+    if isinstance(made, list) and made and all(isinstance(each, Tensor) for each in made):
+        made = torch.stack(made)
+    inputs = _numbers(made, f"The result of generate({label}, {count})").detach()
     if inputs.shape != (count, *like.shape) or inputs.is_floating_point() != like.is_floating_point():
         raise Refused(
             f"generate({label}, {count}) gave {inputs.dtype} of shape {tuple(inputs.shape)}. Have it give inputs "

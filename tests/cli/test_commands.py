@@ -30,8 +30,9 @@ def test_a_run_prints_plain_progress_then_its_result(fedley):
     assert fedley(f"{QUICK} --out b --quiet").stderr == ""
 
 
-def test_the_files_of_a_run_are_those_documented(fedley):
-    fedley(f"{QUICK} --method fedlbw --out a")
+@pytest.mark.parametrize("data", ["digits", "toy-molecules"])
+def test_the_files_of_a_run_are_those_documented(fedley, data):
+    fedley(f"{QUICK} --data {data} --tasks 2 --method fedlbw --out a")
     run, manual = Run("a"), (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
     identity = json.loads(Path("a/identity.json").read_text())
     names = {*(path.name for path in Path("a").iterdir()), *run.summary, *run.stream, *run.rounds[0], *identity}

@@ -168,4 +168,4 @@ def test_validation_scores_on_the_half_of_the_reserve_that_the_method_never_sees
     run = train(
         score_on="validation", model="linear", method=spy(begin_round=lambda server: sizes.append(len(server.proxy)))
     )
-    assert (sizes, run.summary["test_samples"], run.summary["protocol"]["scored_on"]) == ([20], 30, "validation")
+    assert (sizes, run.summary["test_samples"], run.summary["protocol"]["score_on"]) == ([20], 30, "validation")

@@ -58,7 +58,9 @@ def test_fashion_mnist_trains_and_each_aggregate_is_fedleys(tmp_path):
             optimiser.zero_grad()
             nn.functional.cross_entropy(network(batch), classes).backward()
             optimiser.step()
-        metrics = MetricRecord({"num-examples": filled.real, "client": client, "made": len(filled) - filled.real})
+        metrics = MetricRecord(
+            {"num-examples": filled.real_samples, "client": client, "made": len(filled) - filled.real_samples}
+        )
         return Message(RecordDict({"arrays": ArrayRecord(network.state_dict()), "metrics": metrics}), reply_to=message)
 
     class Recording(FedLBW):

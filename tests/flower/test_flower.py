@@ -115,6 +115,15 @@ def test_a_client_that_reports_no_size_costs_only_the_metrics(strategy, warnings
     assert "averages no metrics in round 1" in warnings()
 
 
+@pytest.mark.parametrize("odd", [{"loss": [1.0]}, {"loss": [1.0], "num-examples": 1}, {"loss": 1, "num-examples": 1}])
+def test_metrics_that_do_not_match_end_no_round(strategy, odd):
+    usual = {"loss": [1.0, 3.0], "num-examples": 2}
+    replies = [reply(1, line(3), usual), reply(2, line(3), odd)]
+    arrays, metrics = strategy.aggregate_train(1, replies)
+    assert (list(arrays), metrics, strategy.aggregate_evaluate(1, replies)) == (["weight"], None, None)
+    assert strategy.aggregate_evaluate(1, [replies[0], reply(3, error="gone")])["loss"] == [1, 3]
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -150,7 +159,7 @@ def test_fill_adds_what_the_rule_asks_after_the_real_samples(form):
     forms = {"arrays": arrays, "tensors": whole.tensors, "subset": Subset(whole, range(100))}
     filled = fill(forms.get(form) or list(zip(*arrays, strict=True)), 4, draw)
     # H = 0.32508/ln 4 = 0.23450, so b = ⌊12·√25·0.76550⌋ = 45.
-    assert (filled.real, filled.generated.tolist(), len(filled)) == (100, [0, 35, 45, 45], 225)
+    assert (filled.real_samples, filled.generated.tolist(), len(filled)) == (100, [0, 35, 45, 45], 225)
     inputs, labels = next(iter(torch.utils.data.DataLoader(filled, 225)))
     assert (inputs.dtype, labels.bincount().tolist()) == (torch.float32, [90, 45, 45, 45])
     assert inputs[:, 0].tolist() == [-1] * 100 + labels[100:].tolist()
@@ -192,5 +201,5 @@ def test_without_flower_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "flwr", None)
     monkeypatch.delitem(sys.modules, "fedley.flower")
     monkeypatch.delattr(fedley, "flower")
-    with pytest.raises(Refused, match="needs the 'flower' extra"):
+    with pytest.raises(ImportError, match="needs the 'flower' extra"):
         _ = fedley.flower

@@ -24,7 +24,7 @@ PICTURES = {
 class Static(CachedGenerator):
     def draw(self, context, label, seed):
         rng = torch.Generator().manual_seed(seed)
-        return torch.randint(256, (self.batch, *context.input_shape), generator=rng, dtype=torch.uint8)
+        return torch.randint(256, (self.batch_size, *context.input_shape), generator=rng, dtype=torch.uint8)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def drawn(monkeypatch):
 @pytest.fixture
 def run(generated):
     def run(beta=4, batch=8, **settings):
-        shared = {"counts": COUNTS, "data": PICTURES, "generator": Static(batch=batch), "fedeas": {"beta": beta}}
+        shared = {"counts": COUNTS, "data": PICTURES, "generator": Static(batch_size=batch), "fedeas": {"beta": beta}}
         return generated(**shared | settings)
 
     return run
@@ -98,7 +98,7 @@ def test_a_cache_that_cannot_be_written_is_refused(run, samples_folder):
 
 def test_two_workers_draw_what_one_does(train, two_workers, monkeypatch):
     monkeypatch.undo()
-    settings = {"method": "fedeas", "generator": Static(batch=7), "model": "linear", "clients": 3, "alpha": 0.1}
+    settings = {"method": "fedeas", "generator": Static(batch_size=7), "model": "linear", "clients": 3, "alpha": 0.1}
     shared = results_in(train(pool=two_workers, **settings).folder)
     shutil.rmtree(cache_folder() / "samples")
     assert results_in(train(**settings).folder) == shared
@@ -108,4 +108,4 @@ def test_two_workers_draw_what_one_does(train, two_workers, monkeypatch):
 @pytest.mark.slow
 def test_a_cached_generator_keeps_the_contract(monkeypatch):
     monkeypatch.undo()
-    check_contract("fedeas", generator=Static(batch=32), local_steps=2, model="linear")
+    check_contract("fedeas", generator=Static(batch_size=32), local_steps=2, model="linear")

@@ -14,7 +14,7 @@ from fedley.core.files import compact_json, write_json
 from fedley.records.run import Run
 from fedley.records.study import StudyIndex, StudyRun
 
-PROTOCOL = {"metric": "accuracy", "scored_on": "test", "task_id": False, "pretrained": False}
+PROTOCOL = {"metric": "accuracy", "score_on": "test", "task_id": False, "pretrained": False}
 AWKWARD = "<b>x</b> [red]y[/] $\\frac$ a_b & 5% | \x1b[2J"
 
 
@@ -70,7 +70,7 @@ def make_run(folder: Path, accuracy=0.8, *, stream=None, curve=None, ended=True,
         "status": "finished",
         "reason": None,
         "method": "fedavg",
-        "rounds": len(curve),
+        "total_rounds": len(curve),
         "accuracy": accuracy,
         "afa": accuracy,
         "af": 0.125 if tasks > 1 else None,

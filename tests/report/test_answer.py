@@ -87,7 +87,7 @@ def test_a_continual_study_is_ranked_by_afa(tmp_path):
     ("difference", "terms"),
     [
         ({"protocol": PROTOCOL | {"task_id": True}}, ["no task id", "with task id"]),
-        ({"protocol": PROTOCOL | {"scored_on": "validation"}}, ["scored on test", "scored on validation"]),
+        ({"protocol": PROTOCOL | {"score_on": "validation"}}, ["scored on test", "scored on validation"]),
         ({"data_digest": "e" * 64}, ["data dddddddd", "data eeeeeeee"]),
     ],
 )

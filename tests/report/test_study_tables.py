@@ -40,7 +40,7 @@ def test_one_seed_shows_no_spread_and_lost_seeds_are_counted(tmp_path):
 def test_rounds_to_reach_own_up_to_seeds_that_never_do(tmp_path):
     # Each curve climbs by quarters to its final accuracy.
     point = ({}, {"a": [0.8, 1.0], "b": [0.6, 0.4], "c": [0.3, 0.3]})
-    given = study_tables.costs_table(compared(tmp_path, point, target=0.5))
+    given = study_tables.costs_table(compared(tmp_path, point, target_score=0.5))
     assert given.rows[0] == ["a", "50.0%", "2.5", "4 kB", "8 kB", "2.0 s"]
     assert [row[2] for row in given.rows[1:]] == ["4.0 (1 of 2 seeds)", "never"]
     assert study_tables.costs_table(compared(tmp_path, point)).rows[0][1] == "85.0%"

@@ -127,9 +127,9 @@ def test_a_failed_run_is_shown_while_the_rest_go_on_and_is_tried_again(tmp_path)
 
 def test_the_command_s_exit_status(tmp_path, command):
     words = ["compare", *FLAGS, "--seeds", 1, "--out", tmp_path]
-    done = command(*words, "--method", "fedavg,fedlbw", "--baseline", "fedlbw", "--target", 0.3)
+    done = command(*words, "--method", "fedavg,fedlbw", "--baseline", "fedlbw", "--target-score", 0.3)
     assert (done.exit_code, "Gain on fedlbw" in done.stdout) == (0, True)
-    assert json.loads((tmp_path / "study.json").read_text())["target"] == 0.3
+    assert json.loads((tmp_path / "study.json").read_text())["target_score"] == 0.3
     lost = command(*words, "--vary", "lr=0.05,1e38")
     assert (lost.exit_code, "1 run diverged" in lost.stderr, "Keeping 1 finished run" in lost.stderr) == (1, True, True)
     assert command(*words, "--vary", "lr").exit_code == 2
@@ -152,7 +152,7 @@ def test_tuning_picks_on_validation_data(tmp_path, capsys):
     rates = [1e-5, 0.3, 1e38]
     rows = fedley.compare(method="fedavg,fedlbw", tune={"lr": rates}, seeds=2, out=tmp_path, **SMALL)
     assert "validation set has only 30 samples" in capsys.readouterr().err
-    assert [(row["lr"], row["protocol.scored_on"]) for row in rows] == [(0.3, "test")] * 4
+    assert [(row["lr"], row["protocol.score_on"]) for row in rows] == [(0.3, "test")] * 4
     runs = [fedley.Run(path) for path in (tmp_path / "runs").iterdir()]
     trials = {(run.config["method"], run.config["lr"]): run for run in runs if run.config["score_on"] == "validation"}
     assert (len(trials), len(runs)) == (6, 10)

@@ -72,7 +72,7 @@ def test_arms_without_a_method_take_the_study_s():
         ({"tune_seeds": 4}, "more than the study's 3 seeds"),
         ({"workers": "1,2"}, "holds for the whole study"),
         ({"baseline": "fedavgg"}, "Did you mean 'fedavg'"),
-        ({"target": 80}, "target = 80 is not valid"),
+        ({"target_score": 80}, "target_score = 80 is not valid"),
         ({"lr": [1, 2], "arm": [{"lr": 3}]}, "sets lr, which the study varies"),
         ({"arm": [{"seeds": 3}]}, "which all arms share"),
         ({"method": "fedavg,fedlbw", "arm": [{"lr": 3}]}, "An arm names no method"),

@@ -38,7 +38,7 @@ for name, command in COMMANDS.items():
 
 _generator = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 _generator.command("train", cls=GroupedCommand)(with_exit_status(generator.train))
-_generator.command("sample")(with_exit_status(generator.sample))
+_generator.command("sample", cls=GroupedCommand)(with_exit_status(generator.sample))
 app.add_typer(_generator, name="generator", help="Train a diffusion generator, or look at what one draws.")
 
 

@@ -20,7 +20,7 @@ _NAMING_STREAMS = (
 
 
 def list_(
-    kind: Annotated[str, typer.Argument(metavar="methods|generators|datasets|models|streams")],
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="methods, generators, datasets, models or streams.")],
     as_json: Annotated[bool, typer.Option("--json", help="A list of objects, each with a name.")] = False,
 ) -> None:
     """Show what is available, plugins included."""

@@ -38,12 +38,23 @@ Assignments = Annotated[
 class GroupedCommand(typer.core.TyperCommand):
     """Plain help with each option under its heading, which Typer itself does only through Rich."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # Click 8.5 drops the help that Typer gives an argument.
+        declared = inspect.signature(options["callback"]).parameters
+        for parameter in self.params:
+            if isinstance(parameter, typer.core.TyperArgument):
+                parameter.help = declared[str(parameter.name)].annotation.__metadata__[0].help
+
+    def format_arguments(self, ctx: Any, formatter: Any) -> None:
+        """They are among the options, for every version of Click."""
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
             if record := parameter.get_help_record(ctx):
                 heading = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
-                sections.setdefault(heading, []).append(record)
+                sections.setdefault(heading, []).append((record[0], record[1].replace("\\[", "[")))  # Rich's escape
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)

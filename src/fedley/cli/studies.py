@@ -47,8 +47,8 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="ARM", help="What differences are taken from; the first arm if unset.")
     ] = None,
-    target: Annotated[
-        str | None, typer.Option(metavar="X", help="The accuracy to count rounds to, such as 0.8.")
+    target_score: Annotated[
+        str | None, typer.Option(metavar="X", help="The accuracy or AP to count rounds to, such as 0.8.")
     ] = None,
     dry_run: DryRun = False,
     assignments: Assignments = None,
@@ -62,14 +62,16 @@ def compare(
     """
     from fedley.studies.grid.compare import study
 
-    flags |= {"seeds": seeds, "tune_seeds": tune_seeds, "baseline": baseline, "target": target}
+    flags |= {"seeds": seeds, "tune_seeds": tune_seeds, "baseline": baseline, "target_score": target_score}
     for table, given in (("vary", vary), ("tune", tune)):
         flags |= {f"{table}.{key}": text for key, text in read_assignments(given or [], f"--{table}").items()}
     _carry_out(study(config, out, flags, read_assignments(assignments or [])), dry_run, quiet)
 
 
 def reproduce(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A paper's name, or a preset of your own (FILE.toml).")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="fedeas, fedlbw, hero, hero-molecules, or your own FILE.toml.")
+    ],
     scale: Annotated[
         str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu two hours, and paper a GPU.")
     ] = "smoke",

@@ -38,7 +38,7 @@ def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") ->
 
 
 def missing_extra(feature: str, extra: str) -> Refused:
-    return Refused(f"{feature} needs the {extra!r} extra: run pip install '.[{extra}]' in Fedley's folder.")
+    return Refused(f"{feature} needs the {extra!r} extra: run pip install 'fedley[{extra}]' in this environment.")
 
 
 def some_of(items: Iterable[object], limit: int = 5) -> str:

@@ -61,7 +61,7 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     return dict(document)
 
 
-def check_format(found: object, newest: int, path: Path) -> None:
+def check_format(found: object, newest: int, path: Path | str) -> None:
     if type(found) is not int or found < 1:
         raise Refused(f"{path} has no valid format number (such as {newest}). Check that it is the right file.")
     if found > newest:

@@ -2,7 +2,9 @@
 
 import importlib
 import inspect
+import site
 import sys
+import sysconfig
 from functools import cache, reduce
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -10,6 +12,13 @@ from types import ModuleType
 from typing import Any
 
 from fedley.core.errors import Refused, unknown_name
+
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
+def is_installed_file(location: str) -> bool:
+    """Whether it is Python's or an installed package's, and so not the user's own code."""
+    return location.startswith(_INSTALLED) or "site-packages" in location or "dist-packages" in location
 
 
 def import_object(reference: str) -> Any:

@@ -61,6 +61,7 @@ class Checkpoints:
             "totals": asdict(federation.totals),
             "notes": federation.notes,
             "history": vars(history) | {kind: len(vars(history)[kind]) for kind in _TALLIES},
+            "channels_last": federation.world.blueprint.channels_last,
             "server": server,
             "clients": clients,
         }
@@ -88,6 +89,9 @@ class Checkpoints:
                 path.unlink()
 
     def _restore(self, manifest: dict[str, Any], federation: Federation) -> History:
+        # Flat vectors of kernels would load in either order, without an error.
+        if manifest["channels_last"] != federation.world.blueprint.channels_last:
+            raise RuntimeError("its kernels are in another memory layout")
         self._committed = {manifest["server"], *manifest["clients"]}
         # Clients' states are read only when needed, which would be too late to refuse a file that was cut short.
         for name in manifest["clients"]:

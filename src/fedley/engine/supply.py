@@ -64,9 +64,9 @@ def _draw_missing(federation: "Federation", shared: tuple[Moment, str, str], lan
         for number in shelf.numbers(count)
     }
     missing = [batch for batch, seconds in costs.items() if seconds is None]
-    advance = _progress(federation.say, len(missing) * generator.batch)
+    advance = _progress(federation.say, len(missing) * generator.batch_size)
     for _ in executor.map(_draw, shared[0], missing):
-        advance(generator.batch)
+        advance(generator.batch_size)
     workers: int = getattr(executor, "size", 1)
     return sum(filter(None, costs.values())) / workers
 

@@ -37,10 +37,12 @@ class CachedGenerator(Part):
     is the same to the bit however many are asked for, and whichever run or worker made it.
     """
 
-    batch: int = Field(16, ge=1, le=4096, description="The pictures drawn at once. Another size gives other pictures.")
+    batch_size: int = Field(
+        16, ge=1, le=4096, description="The pictures drawn at once. Another size gives other pictures."
+    )
 
     def draw(self, context: Context, label: int, seed: int) -> Tensor:
-        """`batch` pictures of a class, as bytes shaped like `context.input_shape`, that follow from `seed` alone."""
+        """`batch_size` pictures of a class, as bytes shaped like `context.input_shape`, from `seed` alone."""
         raise NotImplementedError
 
     def cache_key(self, context: Context) -> object:
@@ -69,7 +71,7 @@ class Shelf:
 
     def __init__(self, generator: CachedGenerator, context: Context) -> None:
         self._generator, self._context = generator, context
-        self._shape = (generator.batch, *context.input_shape)
+        self._shape = (generator.batch_size, *context.input_shape)
         world = world_of(context)
         key = [CACHE_FORMAT, generator.cache_key(context), self._shape, world.dataset.classes, context.device.type]
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:24]
@@ -77,7 +79,7 @@ class Shelf:
         self._folder = samples / f"{generator.name}-{digest}" / f"seed-{world.seed}"
 
     def numbers(self, count: int) -> range:
-        return range(math.ceil(count / self._generator.batch))
+        return range(math.ceil(count / self._generator.batch_size))
 
     def seconds(self, client: int, label: int, number: int) -> float | None:
         """How long a batch took to draw, if it is on the shelf."""

@@ -35,7 +35,7 @@ class FedLBW(Part):
 
     def check(self, server: Server) -> None:
         require_proxy(server, self.name)
-        if self.alignment and not len(server.held_out):
+        if self.alignment and not len(server.beyond_proxy):
             raise Refused("fedlbw.alignment needs reserve samples outside the proxy. Set proxy_size, or raise reserve.")
 
     def weighting(self, update: Update) -> float:
@@ -43,7 +43,7 @@ class FedLBW(Part):
             loss = _loss(update, update.proxy)
         update.note("proxy_loss", loss)
         if self.alignment:
-            update.note("clean_loss", _balanced_loss(update, update.held_out))
+            update.note("clean_loss", _balanced_loss(update, update.beyond_proxy))
         return inverse_loss(loss)
 
     def receive(self, server: Server, reply: Reply) -> None:

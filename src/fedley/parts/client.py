@@ -157,9 +157,9 @@ class Update(_VisitContext):
         return self._visit.lane.once("proxy", lambda: self._of_reached(self._world.proxy))
 
     @property
-    def held_out(self) -> Samples:
-        """As `Server.held_out`."""
-        return self._of_reached(self._world.held_out)
+    def beyond_proxy(self) -> Samples:
+        """As `Server.beyond_proxy`."""
+        return self._of_reached(self._world.beyond_proxy)
 
     def logits(self, samples: Samples) -> Tensor:
         """As `model.logits`. The proxy's inputs are prepared only once for many updates."""

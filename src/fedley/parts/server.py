@@ -77,9 +77,9 @@ class Server(Context):
         return self._of_reached(self._world.proxy)
 
     @property
-    def held_out(self) -> Samples:
+    def beyond_proxy(self) -> Samples:
         """The rest of the reserve, if `proxy_size` leaves any: clean, whatever was done to the proxy."""
-        return self._of_reached(self._world.held_out)
+        return self._of_reached(self._world.beyond_proxy)
 
     @property
     def tasks(self) -> Indices:

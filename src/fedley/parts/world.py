@@ -81,7 +81,8 @@ class World:
 
     @cached_property
     def proxy_rows(self) -> Indices:
-        return choose_rows(self.settings, self._reserve, self.stream.labels, self.train.classes)
+        evenly = not self.dataset.assays  # or nearly all would have a positive
+        return choose_rows(self.settings, self._reserve, self.stream.labels, self.train.classes, evenly)
 
     @cached_property
     def proxy(self) -> Samples:
@@ -90,7 +91,7 @@ class World:
         return self._source(self.altered_proxy).samples(np.arange(len(self.altered_proxy)))
 
     @cached_property
-    def held_out(self) -> Samples:
+    def beyond_proxy(self) -> Samples:
         """The reserve's samples that are not in the proxy."""
         return self.train.samples(np.setdiff1d(self._reserve, self.proxy_rows))
 

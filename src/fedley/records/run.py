@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fedley.core.config import CONFIG_FORMAT
 from fedley.core.errors import Refused
-from fedley.core.files import read_json
+from fedley.core.files import check_format, read_json
 
 RUN_FORMAT = 1
 
@@ -25,7 +26,7 @@ class Run:
     """A run, as its folder holds it. Each file is read when first asked for."""
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         if not (self.folder / CONFIG).is_file():
             raise Refused(f"{folder} is not a run folder: it has no {CONFIG}. Name the --out folder of a run.")
 
@@ -41,9 +42,11 @@ class Run:
     def config(self) -> dict[str, Any]:
         """Every setting, with a table for each part."""
         try:
-            return tomllib.loads((self.folder / CONFIG).read_text(encoding="utf-8"))
+            config = tomllib.loads((self.folder / CONFIG).read_text(encoding="utf-8"))
         except ValueError as error:
             raise Refused(f"{self.folder / CONFIG} is damaged ({error}). Restore it from a copy.") from None
+        check_format(config.get("format", CONFIG_FORMAT), CONFIG_FORMAT, self.folder / CONFIG)
+        return config
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -53,11 +56,13 @@ class Run:
 
     @cached_property
     def stream(self) -> dict[str, Any]:
+        """What stream.json holds."""
         return read_json(self.folder / STREAM, RUN_FORMAT)
 
     @cached_property
     def rounds(self) -> list[dict[str, Any]]:
         """A record for each round that has ended."""
+        _ = self.config  # its format is theirs too
         path = self.folder / ROUNDS
         # What follows the last line break is a line that a kill cut short.
         lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []

@@ -71,7 +71,7 @@ class StudyIndex(_Stored):
     runs: list[StudyRun]
     tuned: list[Tuned] = []
     #: The score for "rounds to reach"; the report picks one if this is null.
-    target: float | None = None
+    target_score: float | None = None
 
 
 class StudyList(_Stored):

@@ -84,7 +84,7 @@ def cautions(comparison: Comparison) -> list[str]:
             )
     if comparison.has_terms:
         notes.append("The runs differ in protocol or data. Only those that agree in both are ranked together.")
-    if any((summary.get("protocol") or {}).get("scored_on") == "validation" for summary in comparison.summaries):
+    if any((summary.get("protocol") or {}).get("score_on") == "validation" for summary in comparison.summaries):
         notes.append("Scores on validation data are shown here; they are not test scores.")
     leaks: dict[str, dict[str, None]] = {}
     for outcome in outcomes:

@@ -243,4 +243,5 @@ def _terms_of(summary: Mapping[str, Any]) -> dict[str, Any]:
 def _term_words(name: str, value: Any) -> str:
     if name in _PROTOCOL_WORDS and isinstance(value, bool):
         return _PROTOCOL_WORDS[name][value]
-    return f"{name.replace('_', ' ')} {setting_value(value)}"
+    words = "scored on" if name == "score_on" else name.replace("_", " ")
+    return f"{words} {setting_value(value)}"

@@ -76,7 +76,7 @@ def cost_facts(run: Run) -> list[tuple[str, str]]:
     if summary.get("simulated_seconds") is not None:
         facts.append(("Simulated time", format_seconds(summary["simulated_seconds"])))
     if "train_seconds" in summary:
-        rounds = counted(summary.get("rounds", len(run.rounds)), "round")
+        rounds = counted(summary.get("total_rounds", len(run.rounds)), "round")
         facts.append(("Training time", f"{format_seconds(summary['train_seconds'])} for {rounds}"))
     return facts
 
@@ -112,7 +112,7 @@ def run_notices(run: Run) -> list[str]:
         notices.append(
             f"{counted(len(empty), 'round')} had no accepted update and changed nothing: {some_of(empty, 8)}."
         )
-    if (summary.get("protocol") or {}).get("scored_on") == "validation":
+    if (summary.get("protocol") or {}).get("score_on") == "validation":
         notices.append("These scores are on validation data, not on the test set.")
     if (summary.get("protocol") or {}).get("pretrained"):
         notices.append("These scores rest on pretrained weights, so they do not compare with training from scratch.")

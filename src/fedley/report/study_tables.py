@@ -160,7 +160,7 @@ def costs_table(comparison: Comparison) -> Table:
 
     tracked = listed([*dict.fromkeys(tracked_score(one).name for one in comparison.summaries)], conjunction="or")
     caption = f"Means over the seeds. A run reaches the target in the first evaluated round with that {tracked}."
-    if comparison.index.target is None:
+    if comparison.index.target_score is None:
         caption += f" The target is 95% of the baseline’s mean final {tracked}, rounded down."
     header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
     return by_arm(comparison, header, cells, caption, "costs")
@@ -362,8 +362,8 @@ def _significant(value: float | None) -> str:
 
 
 def _target(comparison: Comparison, setting: Setting) -> float | None:
-    if comparison.index.target is not None:
-        return comparison.index.target
+    if comparison.index.target_score is not None:
+        return comparison.index.target_score
     # Where the baseline has no score, the first arm that has one stands in.
     finals = (
         arm.estimate(ACCURACY.key) or arm.estimate(AP.key) for arm in filter(None, [setting.baseline, *setting.arms])

@@ -11,9 +11,7 @@ import dis
 import functools
 import hashlib
 import re
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 
@@ -21,10 +19,10 @@ import numpy as np
 from pydantic import BaseModel
 from torch import nn
 
+from fedley.core.imports import is_installed_file
 from fedley.parts.method import Method
 
 _LIBRARIES = ("abc", "builtins", "fedley", "pydantic", "torch", "typing")
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _CONSTANTS = (bool, bytes, complex, float, int, str, type(None))
 _MODULES_OWN = {*vars(nn.Module()), "_version"}
 _STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR", "DELETE_ATTR", "DELETE_SUBSCR")
@@ -120,7 +118,7 @@ class _Reader:
         instructions = list(_instructions(code))
         self._written |= {id(each) for each in _written_by(instructions, function.__globals__ | enclosed)}
         # An installed package's own variables may well change while it runs.
-        if not code.co_filename.startswith(_INSTALLED):
+        if not is_installed_file(code.co_filename):
             given += _named_by(instructions, function.__globals__)
         steps = [(each.opname, self._argument(each)) for each in instructions]
         return steps, [None if _is_installed(each) else self.describe(each) for each in given]
@@ -186,14 +184,14 @@ def _entries(container: object) -> tuple[object, ...]:
 
 def _is_own_module(value: object) -> bool:
     file = vars(value).get("__file__") if isinstance(value, ModuleType) else None
-    return bool(file) and not str(file).startswith(_INSTALLED)
+    return bool(file) and not is_installed_file(str(file))
 
 
 def _is_installed(value: object) -> bool:
     """Whether it is a class or function that the user's code only calls, such as one of NumPy's."""
     if not isinstance(value, type | FunctionType) or value.__module__ == "__main__":
         return False
-    return str(getattr(sys.modules.get(value.__module__), "__file__", "")).startswith(_INSTALLED)
+    return is_installed_file(str(getattr(sys.modules.get(value.__module__), "__file__", "")))
 
 
 def _is_library(code: type | FunctionType) -> bool:

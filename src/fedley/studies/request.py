@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedley.core.config import PATH_KEYS, flatten, looks_like_path, merge, read_config
+from fedley.core.config import CONFIG_FORMAT, PATH_KEYS, flatten, looks_like_path, merge, read_config
 from fedley.core.errors import Refused, unknown_name
+from fedley.core.files import check_format
 from fedley.core.imports import function_reference, plugins
 from fedley.core.settings import Settings
 from fedley.core.validation import validated
@@ -35,7 +36,10 @@ class Request:
 
 def gather(config: str | Path | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A config file's values under those of flags or Python arguments, with dotted keys."""
-    return merge({} if config is None else read_config(config), flatten(arguments))
+    given = flatten(arguments)
+    # As in `fedley.run(**run.config)`.
+    check_format(given.pop("format", CONFIG_FORMAT), CONFIG_FORMAT, "The config")
+    return merge({} if config is None else read_config(config), given)
 
 
 def read_request(values: Mapping[str, Any]) -> Request:

@@ -93,7 +93,8 @@ def set_up(request: Request, population: Population) -> Setup:
 
 
 def _config(settings: Settings, world: World) -> dict[str, Any]:
-    unused = {"epochs"} if settings.local_steps else set()
+    # Or whoever repeats the run would send their data to that host unasked.
+    unused = {"address"} | ({"epochs"} if settings.local_steps else set())
     unused |= {key for key, value in world.stream.settings.items() if value is None}
     if settings.proxy_data:
         settings = settings.model_copy(update={"proxy_data": absolute(settings.proxy_data)})

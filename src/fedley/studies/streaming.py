@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from fedley.core.errors import Refused
 from fedley.streams.stream import Stream
 from fedley.studies.display import Display
 from fedley.studies.population import populate
@@ -11,6 +12,8 @@ from fedley.studies.request import gather, read_request
 
 def stream(config: str | Path | None = None, **settings: Any) -> Stream:
     """The stream that `fedley.run` would train on, given the same arguments."""
+    if "out" in settings:
+        raise Refused("fedley.stream writes nothing. Call save(path) on the stream that it returns.")
     population = populate(read_request(gather(config, settings)))
     for warning in population.warnings:
         Display().warn(warning)

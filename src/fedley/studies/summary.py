@@ -34,7 +34,7 @@ def summarise(
         "reason": divergence,
         "method": world.method.name,
         "generator": getattr(world.method.holder("generate"), "name", None),
-        "rounds": federation.round,
+        "total_rounds": federation.round,
         **scores,
         "task_aware": None if divergence else _task_aware(world, history),
         "train_samples": len(dataset.train),
@@ -57,7 +57,7 @@ def summarise(
         "assumes": assumes,
         "protocol": {
             "metric": world.scoring.metric,
-            "scored_on": "validation" if world.validating else "test",
+            "score_on": "validation" if world.validating else "test",
             "task_id": "task_id" in assumes,
             "pretrained": "pretrained" in assumes,
         },

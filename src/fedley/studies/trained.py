@@ -33,6 +33,8 @@ _RUNS_LISTED = 10
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's answers on new data, in its order."""
+
     #: Each sample's row number, from 1, or its file's relative name.
     names: tuple[str, ...]
     #: Each sample's predicted class, by its name in the training data; for a molecule, the assays in which it is

@@ -23,6 +23,8 @@ PASS_COST = 300_000_000
 
 @dataclass(frozen=True)
 class Outputs:
+    """What a model makes of some inputs."""
+
     logits: Tensor
     _features: Tensor | None = None
 

@@ -22,6 +22,8 @@ CHUNK_VALUES = 2_000_000
 
 
 class Origin(IntEnum):
+    """Where a sample that a client trains on comes from."""
+
     REAL = 0
     SYNTHETIC = 1
     REPLAYED = 2
@@ -121,6 +123,8 @@ def source_of(split: Split, standardise: Standardiser, classes: int, resident: b
 
 @dataclass(frozen=True)
 class Batch:
+    """The samples of one step."""
+
     inputs: Inputs
     #: As `Samples.targets`.
     labels: Tensor

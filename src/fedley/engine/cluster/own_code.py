@@ -1,11 +1,9 @@
 """The source of the user's own modules, which nodes do not have."""
 
-import site
 import sys
-import sysconfig
 from pathlib import Path
 
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+from fedley.core.imports import is_installed_file
 
 
 def own_sources() -> dict[str, bytes]:
@@ -15,7 +13,7 @@ def own_sources() -> dict[str, bytes]:
     for name, module in list(sys.modules.items()):
         # Not getattr, which would wake a lazy module.
         location, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
-        if not isinstance(location, str) or top in ("fedley", "__main__", "__mp_main__") or _is_installed(location):
+        if not isinstance(location, str) or top in ("fedley", "__main__", "__mp_main__") or is_installed_file(location):
             continue
         file, place = Path(location), name.replace(".", "/")
         if file.name == "__init__.py":
@@ -30,10 +28,6 @@ def own_sources() -> dict[str, bytes]:
         for place, file in sorted(files.items())
         if place.partition("/")[0] not in compiled and file.is_file()
     }
-
-
-def _is_installed(location: str) -> bool:
-    return location.startswith(_INSTALLED) or "site-packages" in location or "dist-packages" in location
 
 
 def _modules_in(package: Path) -> list[Path]:

@@ -89,7 +89,7 @@ class Diffusion(CachedGenerator):
     def draw(self, context: Context, label: int, seed: int) -> Tensor:
         if card := self._found.card:
             label = card.classes.index(world_of(context).dataset.classes[label])
-        return self.sampler(context.device).draw(torch.full((self.batch,), label), seed, self.steps, self.guidance)
+        return self.sampler(context.device).draw(torch.full((self.batch_size,), label), seed, self.steps, self.guidance)
 
     def files_read(self) -> tuple[str, dict[str, Path]]:
         return self.checkpoint, self._found.files

@@ -40,7 +40,7 @@ class Campaign:
     title: str = ""
 
     def forecast(self, display: Display) -> Forecast:
-        """Makes every refusal that `carry_out` would, and writes nothing."""
+        """Makes every refusal that `carry_out` would but a cluster's, and writes nothing."""
         cells, planner = self._plan(self._draft(), display)
         return forecast(cells, planner.ended, self._workers or permitted_cores())
 
@@ -125,7 +125,7 @@ class Campaign:
         """Save a study's index, and return the jobs that it names."""
         grid, folder = self.grids[name], self.folder / name
         index = StudyIndex(arms=grid.labels, baseline=grid.baseline, varied=grid.varied.shown, runs=[])
-        index.target = grid.target
+        index.target_score = grid.target_score
         jobs = []
         for cell in cells:
             chosen, tuned = cell.choose()

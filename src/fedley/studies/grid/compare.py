@@ -55,7 +55,7 @@ def compare(
         tune: Setting → its candidates, of which each arm gets the best on validation data.
         dry_run: Train and write nothing; each row has the `seconds` and `disk_bytes` that its run should take.
         quiet: Show warnings only.
-        **settings: `baseline`, `target`, `tune_seeds`, and any setting of `fedley.run`, where a list varies it.
+        **settings: `baseline`, `target_score`, `tune_seeds`, and any setting of `fedley.run`, where a list varies it.
             `method` lists the methods to compare, each a name, a part, or a list of those to join.
 
     Raises:

@@ -24,7 +24,9 @@ class StudySettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     baseline: str | None = Field(None, description="The arm that differences are taken from; the first if unset.")
-    target: float | None = Field(None, gt=0, le=1, description="The accuracy to count rounds to, such as 0.8.")
+    target_score: float | None = Field(
+        None, gt=0, le=1, description="The accuracy or AP to count rounds to, such as 0.8."
+    )
     tune_seeds: int = Field(1, ge=1, description="How many of the seeds each tuning trial runs on.")
 
 
@@ -75,7 +77,7 @@ class Grid:
     seeds: list[int]
     tune_seeds: list[int]
     baseline: str
-    target: float | None
+    target_score: float | None
     #: For the whole study; every permitted core if None.
     workers: int | None
 
@@ -118,7 +120,7 @@ def read_grid(*layers: Mapping[str, Any]) -> Grid:
         raise Refused(f"tune_seeds = {study.tune_seeds} is more than the study's {len(seeds)} seeds. Lower it.")
 
     baseline = study.baseline or labels[0]
-    grid = Grid(values, arms, varied, tuned, seeds, seeds[: study.tune_seeds], baseline, study.target, workers)
+    grid = Grid(values, arms, varied, tuned, seeds, seeds[: study.tune_seeds], baseline, study.target_score, workers)
     if grid.most_runs > MOST_RUNS:
         raise Refused(f"The study has {grid.most_runs:,} runs, over the limit of {MOST_RUNS:,}. Vary less at once.")
     return grid

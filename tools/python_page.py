@@ -1,0 +1,94 @@
+"""The page of promised Python names. A name joins the promise by being listed here, and never leaves."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import fedley
+
+_CONTEXT = (
+    "round stage stages reached task_of_class assays input_shape device lr optimizer momentum batch_size epochs memory "
+    "loss_of rng seed timed"
+)
+_PART = (
+    "name follows personal uses_generator fits pools needs_class_tasks needs_one_class scores_models check begin_stage "
+    "begin_round send prepare data proximal correction objective penalty gradients after_step report upload weighting "
+    "rescale receive combine update end_round end_stage end_task round predictor task_predictor generate "
+    "assumptions kept"
+)
+#: Heading → name → its own members. A subclass also has those of its listed base.
+PUBLIC = {
+    "Running": {"run": "", "compare": "", "stream": "", "load": ""},
+    "Results": {
+        "Run": "folder ended config summary stream rounds",
+        "Results": "folder report",
+        "Stream": "clients stages classes tasks orders counts digest indices reserve_indices save",
+        "TrainedModel": "classes has_assays module predict",
+        "Predictions": "names labels probabilities notes smiles",
+    },
+    "Errors": dict.fromkeys(("FedleyError", "Refused", "RunFailed", "Diverged"), ""),
+    "Writing parts": {
+        "Part": _PART,
+        "CachedGenerator": "batch_size draw cache_key",
+        "Context": _CONTEXT,
+        "Client": "id size samples task classes old_classes state inbox scratch model received trained_on pull steps "
+        "loss frozen recall tasks_of generate synthetic fit note",
+        "Server": "model state cohort sizes tasks proxy beyond_proxy supply ask note",
+        "Update": "client size steps loss model pull state proxy beyond_proxy logits note",
+        "Reply": "client message size steps weight notes delta",
+        "State": "",
+        "Network": "module parameters split logits features snapshot restore mask",
+        "Outputs": "logits features",
+        "Samples": "labels rows origins counts inputs targets batches",
+        "Batch": "inputs labels origins positions",
+        "Origin": "REAL SYNTHETIC REPLAYED",
+        "testing.check_contract": "",
+    },
+    "Flower": {"flower.FedLBW": "weights", "flower.fill": "", "flower.Filled": "real_samples generated"},
+}
+
+
+def python() -> Iterator[str]:
+    yield "# Python"
+    yield (
+        "These names of `fedley`, with `__version__`, the [commands](commands.md), [settings](settings.md) and "
+        "[parts](parts.md), are the public\ninterface: a program that uses them keeps working in later releases. Other "
+        "modules and members may change. What a release\nhas [stored](files.md) opens in every later one. `help()` "
+        "gives more, and [extending.md](extending.md) explains the parts."
+    )
+    for heading, names in PUBLIC.items():
+        yield f"## {heading}"
+        yield "\n".join(_entry(name, members.split()) for name, members in names.items())
+
+
+def _entry(name: str, members: list[str]) -> str:
+    thing = reduce(getattr, name.split("."), fedley)
+    called = not inspect.isclass(thing) or name in ("Run", "flower.FedLBW")
+    bases = [f"`{base.__name__}`" for base in getattr(thing, "__mro__", ())[1:] if _is_public(base)]
+    head = f"- **`{name}{_arguments(thing) if called else ''}`**{''.join(f', a {base}' for base in bases[:1])}."
+    about = " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
+    listed = ", ".join(f"`{_member(thing, member)}`" for member in members)
+    return f"{head} {about}" + (f"\n  Members: {listed}." if members else "")
+
+
+def _is_public(base: type) -> bool:
+    return base.__name__ in fedley.__all__ or base is list
+
+
+def _member(kind: type, name: str) -> str:
+    if inspect.isfunction(method := getattr(kind, name, None)):
+        return name + _arguments(method)
+    own = "".join(inspect.getsource(base) for base in kind.__mro__ if base.__module__.startswith("fedley"))
+    if not (hasattr(kind, name) or re.search(rf"self\.{name}\b.* = |^    {name}: ", own, re.M)):
+        raise AttributeError(f"{kind.__name__} has lost its promised member {name}.")
+    return name
+
+
+def _arguments(function: Any) -> str:
+    def plain(each: inspect.Parameter) -> inspect.Parameter:
+        return each.replace(annotation=each.empty)
+
+    parameters = [plain(each) for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    return re.sub(r"<function (\w+) at \w+>", r"\1", str(inspect.Signature(parameters)))
