@@ -1,0 +1,91 @@
+"""What a release stored must open in every later one. The files in format-N are never changed or made again."""
+
+import csv
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from typer.testing import CliRunner
+
+import fedley
+from fedley.cli import app
+from fedley.core.config import CONFIG_FORMAT
+from fedley.records.run import RUN_FORMAT
+
+STORED = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.fixture(params=STORED, ids=lambda path: path.name, autouse=True)
+def stored(request, tmp_path, monkeypatch):
+    """Works in a copy, and gives the original."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return request.param
+
+
+def command(line):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def rows(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def require_same_results(first, second):
+    """To rounding error, since another processor may have begun the run."""
+    for one, other in zip(fedley.Run(first).rounds, fedley.Run(second).rounds, strict=True):
+        assert one["loss"] == pytest.approx(other["loss"], abs=1e-4)
+        assert [one[key] for key in ("returned", "bytes_up")] == [other[key] for key in ("returned", "bytes_up")]
+    models = [load_file(f"{folder}/model.safetensors") for folder in (first, second)]
+    torch.testing.assert_close(*models, rtol=0, atol=1e-4)
+
+
+def test_the_current_format_is_among_them():
+    assert STORED[-1].name == f"format-{max(RUN_FORMAT, CONFIG_FORMAT)}"
+
+
+def test_a_config_and_its_stream_give_the_stored_run():
+    command("run config.toml --workers 1 --out again")
+    assert fedley.Run("again").summary["stream_digest"] == json.loads(Path("stream.json").read_text())["digest"]
+    require_same_results("again", "finished")
+
+
+def test_a_run_reports_and_predicts():
+    assert f"{fedley.Run('finished').summary['accuracy']:.1%}"[:-1] in command("report finished")
+    command("predict finished table.csv --out again.csv")
+    for now, then in zip(rows("again.csv"), rows("predictions.csv"), strict=True):
+        assert now["prediction"] == then["prediction"]
+        assert float(now["confidence"]) == pytest.approx(float(then["confidence"]), abs=1e-4)
+
+
+@pytest.mark.parametrize(("folder", "rounds"), [("finished", 4), ("interrupted", 2)])
+def test_a_run_goes_on_from_its_checkpoint(stored, folder, rounds):
+    if folder == "interrupted" and sys.version_info[:2] != (3, 11):
+        pytest.skip("another Python's compiled code counts as an edit")
+    trained = []
+    settings = fedley.Run(folder).config | {"rounds": rounds, "workers": 1}
+    fedley.run(**settings, out=folder, on_round=lambda record: trained.append(record["round"]))
+    assert trained[-1] == 4
+    assert 1 not in trained
+    fedley.run(**settings, out="unbroken")
+    require_same_results(folder, "unbroken")
+
+
+def test_a_later_format_is_refused():
+    config = Path("finished/config.toml")
+    config.write_text(config.read_text().replace("format = ", "format = 9"))
+    with pytest.raises(fedley.Refused, match="Upgrade Fedley"):
+        _ = fedley.Run("finished").rounds
+
+
+def test_a_study_keeps_its_runs(stored):
+    command("compare study.toml --seeds 2 --workers 1 --out study")
+    (before,), (kept, added) = rows(stored / "study" / "results.csv"), rows("study/results.csv")
+    assert {key: kept[key] for key in before} == before
+    assert added["status"] == "finished"
