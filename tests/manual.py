@@ -1,4 +1,4 @@
-"""The examples in the manual. Blocks marked sh or python run as they stand; console marks those that need data or hours."""
+"""The manual's examples. Blocks marked sh or python run as they stand; console ones need data or hours."""
 
 import os
 import re

@@ -68,7 +68,7 @@ def test_classes_not_yet_reached_are_never_predicted(train):
     assert np.diag(run.summary["task_scores"]).any()
 
 
-def test_real_sites_are_scored_on_test_rows_of_their_own(tmp_path, train):
+def test_real_sites_are_score_on_test_rows_of_their_own(tmp_path, train):
     # Both sites have the same label mix, but at the small one the feature means the opposite.
     rows = [f"{(row % 2) ^ (row >= 160)},{row % 2},{'small' if row >= 160 else 'large'}" for row in range(200)]
     (tmp_path / "t.csv").write_text("\n".join(["x,label,site", *rows]))
