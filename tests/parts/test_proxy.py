@@ -37,7 +37,9 @@ def proxy_of(train):
 
     def look(**settings):
         seen = []
-        train(method=spy(end_round=lambda server: seen.append((server.proxy, server.beyond_proxy))), **SHARED | settings)
+        train(
+            method=spy(end_round=lambda server: seen.append((server.proxy, server.beyond_proxy))), **SHARED | settings
+        )
         proxy, rest = seen[0]
         return proxy.source.raw[proxy.rows][:, 0], proxy.labels, rest
 
