@@ -17,7 +17,8 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 test-full: .venv/installed-dev
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m 'slow and not ray' -n 2 --dist worksteal
+	$(BIN)/pytest -q -m ray
 
 docs: .venv/installed-dev
 	$(BIN)/python tools/reference.py

@@ -100,6 +100,8 @@ def losing_a_node(cluster, board, *arguments, replaced=False):
         if replaced:
             cluster.start("second", NODE="late")
         said = process.communicate(timeout=PATIENCE)[1]
+    if replaced:
+        cluster.kill("second")  # so that the next test's has its usual name
     assert process.returncode == 0, said
     assert "Lost a worker on the node" in said
     assert "round differently" not in said
@@ -145,7 +147,11 @@ def test_the_manual(cluster, private):
 
 def test_a_machine_outside_the_cluster_can_drive_it(cluster):
     settings = {"data": "blobs.npz", "rounds": 2}
-    ended = finish("run", *flags(settings | RAY | {"address": "ray://127.0.0.1:10001"}), "--out", "client")
+    # Ray's proxy now and then fails to start the server that it makes for each connection.
+    for _ in range(3):
+        ended = finish("run", *flags(settings | RAY | {"address": "ray://127.0.0.1:10001"}), "--out", "client")
+        if "Starting Ray client server failed" not in ended.stderr:
+            break
     assert ended.returncode == 0, ended.stderr
     assert results_in(Path("client")) == results_in(fedley.run(**settings, workers=1, quiet=True).folder)
 

@@ -35,6 +35,7 @@ def init(address=None, **options):
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 def test_on_two_nodes():
     run_tests_inside(Path(__file__).with_name("on_two_nodes.py"))
 

@@ -48,7 +48,7 @@ class Drawing(fedley.CachedGenerator):
 
         with (BOARD / "drawn").open("a") as log:
             print(seed, file=log)
-        return torch.randint(256, (self.batch, *context.input_shape), dtype=torch.uint8)
+        return torch.randint(256, (self.batch_size, *context.input_shape), dtype=torch.uint8)
 
 
 class Faulty(fedley.Part):

@@ -25,6 +25,7 @@ PROXY = np.ones((1, 1)), np.zeros(1, int)
 
 
 @pytest.mark.slow
+@pytest.mark.ray
 @pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="needs dataset-fashion-mnist")
 def test_in_simulations():
     run_tests_inside(Path(__file__).with_name("in_simulations.py"))
