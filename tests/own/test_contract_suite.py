@@ -42,7 +42,8 @@ class Fading(fedley.Part):
     def upload(self, client, delta):
         return delta / next(visits)
 """)
-    with pytest.raises(AssertionError, match="Two workers and one differ"):
+    # If the worker happens to take every job, its count matches, and the resumed run is the first to differ.
+    with pytest.raises(AssertionError, match=r"(Two workers and one|an unbroken one) differ"):
         check_contract("counting.py:Fading", **SMALL)
 
 
