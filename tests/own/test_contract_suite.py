@@ -56,3 +56,16 @@ class Noisy(fedley.Part):
 """)["Noisy"]
     with pytest.raises(AssertionError, match="first in round 1's weights"):
         check_contract(part, **SMALL)
+
+
+def test_files_are_found_from_the_current_folder_after_an_earlier_check_in_another(monkeypatch):
+    check_contract("fedavg", **SMALL)
+    Path("later").mkdir()
+    monkeypatch.chdir("later")
+    Path("halving.py").write_text("""
+import fedley
+class Halved(fedley.Part):
+    def upload(self, client, delta):
+        return delta / 2
+""")
+    check_contract("halving.py:Halved", **SMALL)

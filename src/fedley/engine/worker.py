@@ -78,7 +78,7 @@ class Worker:
         with self._busy:
             request = self._requests.pack((function, arguments))
             try:
-                pickle.dump((sys.path, request), process.stdin)
+                pickle.dump((_current_folder(), sys.path, request), process.stdin)
                 process.stdin.flush()
                 sent()
                 self._last_result = parcel = pickle.load(process.stdout)
@@ -111,6 +111,13 @@ class Worker:
         return f"ended with status {status}" if status >= 0 else f"was ended by {signal.Signals(-status).name}"
 
 
+def _current_folder() -> str:
+    try:
+        return str(Path.cwd())
+    except OSError:  # it has been removed
+        return os.curdir
+
+
 def serve() -> None:
     requests, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # What a user's code reads or prints must stay out of the pipes.
@@ -124,7 +131,10 @@ def serve() -> None:
     reader, channel = Reader(), Channel()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
-            sys.path[:], request = pickle.load(requests)
+            # A worker outlives the caller's changes of folder, and must find the same files and modules.
+            folder, sys.path[:], request = pickle.load(requests)
+            with contextlib.suppress(OSError):
+                os.chdir(folder)
             pickle.dump(_answer(request, reader, channel), results)
             results.flush()
     os._exit(0)
