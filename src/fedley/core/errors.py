@@ -41,6 +41,11 @@ def missing_extra(feature: str, extra: str) -> Refused:
     return Refused(f"{feature} needs the {extra!r} extra: run pip install 'fedley[{extra}]' in this environment.")
 
 
+def first_line(error: BaseException) -> str:
+    """A library's error, to quote within a sentence."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__
+
+
 def some_of(items: Iterable[object], limit: int = 5) -> str:
     """The first few items, and how many more there are."""
     names = [str(item) for item in items]

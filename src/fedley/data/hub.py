@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from fedley.core.errors import Refused, some_of
+from fedley.core.errors import Refused, first_line, some_of
 from fedley.data import limits
 from fedley.data.downloads import ATTEMPTS, TIMEOUT_SECONDS, downloaded, has_checksum, log
 from fedley.data.members import split_named
@@ -56,8 +56,7 @@ def _fetch(hub_id: str, remedy: str, folder: Path) -> list[Path]:
                 f"Hugging Face has no data set {repository} that you may read. "
                 "Check the id; for a private or gated one, set HF_TOKEN."
             ) from None
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise Refused(f"Cannot download {repository} from Hugging Face: {reason}. {remedy}") from None
+        raise Refused(f"Cannot download {repository} from Hugging Face: {first_line(error)}. {remedy}") from None
     return [folder / file.rfilename for file in files]
 
 

@@ -27,7 +27,7 @@ from torch import Tensor
 
 from fedley.core.errors import Refused
 from fedley.methods.shared.features import classifier
-from fedley.methods.shared.memory import Remembers, evenly, not_remembered, remembered
+from fedley.methods.shared.memory import Remembers, evenly, not_remembered, remembered, task_classes
 from fedley.methods.shared.robust import deltas_of
 from fedley.parts.client import Client
 from fedley.parts.server import Reply, Server
@@ -177,7 +177,7 @@ def _cells(client: Client, samples: Samples) -> Indices:
     """The parts of the memory: each task's classes, or its samples without and with a positive."""
     if client.assays:
         return np.asarray(2 * client.tasks_of(samples) + (samples.targets() == 1).any(1).cpu().numpy())
-    return len(client.task_of_class) * client.tasks_of(samples) + samples.labels
+    return task_classes(client, samples)
 
 
 def expertise(table: Indices, clients: Sequence[int], stage: int, decay: float) -> np.ndarray:

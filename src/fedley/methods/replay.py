@@ -7,7 +7,7 @@ domains, a class counts anew in each, or the latest domain would crowd out all e
 import numpy as np
 from pydantic import Field
 
-from fedley.methods.shared.memory import Rehearses, evenly, not_remembered, remembered
+from fedley.methods.shared.memory import Rehearses, evenly, not_remembered, remembered, task_classes
 from fedley.parts.client import Client
 
 
@@ -21,6 +21,5 @@ class Replay(Rehearses):
     def end_task(self, client: Client) -> None:
         candidates = not_remembered(client) + remembered(client)
         candidates = candidates[client.rng().permutation(len(candidates))]
-        groups = client.tasks_of(candidates) * len(client.task_of_class) + candidates.labels
-        chosen = evenly(groups, client.memory if self.size is None else self.size)
+        chosen = evenly(task_classes(client, candidates), client.memory if self.size is None else self.size)
         client.state["rows"] = np.sort(candidates.rows[chosen])

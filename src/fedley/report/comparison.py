@@ -26,8 +26,12 @@ from fedley.report.wording import (
 # Differences below this are rounding, not leads.
 _NEGLIGIBLE = 1e-9
 _PROTOCOL_WORDS = {
-    "task_id": ("no task id", "with task id"),
-    "pretrained": ("not pretrained", "pretrained"),
+    ("task_id", False): "no task id",
+    ("task_id", True): "with task id",
+    ("pretrained", False): "not pretrained",
+    ("pretrained", True): "pretrained",
+    ("score_on", "test"): "scored on test",
+    ("score_on", "validation"): "scored on validation",
 }
 
 
@@ -241,7 +245,6 @@ def _terms_of(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _term_words(name: str, value: Any) -> str:
-    if name in _PROTOCOL_WORDS and isinstance(value, bool):
-        return _PROTOCOL_WORDS[name][value]
-    words = "scored on" if name == "score_on" else name.replace("_", " ")
-    return f"{words} {setting_value(value)}"
+    if isinstance(value, bool | str) and (name, value) in _PROTOCOL_WORDS:
+        return _PROTOCOL_WORDS[name, value]
+    return f"{name.replace('_', ' ')} {setting_value(value)}"

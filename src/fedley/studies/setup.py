@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of
@@ -13,7 +14,6 @@ from fedley.core.settings import Settings
 from fedley.data import Dataset, load_dataset
 from fedley.engine.federation import Federation
 from fedley.engine.pool import Executor, Pool
-from fedley.engine.scored import scored_targets, scored_tasks
 from fedley.engine.store import ClientStore
 from fedley.engine.traffic import Attendance, Links
 from fedley.models import GINS, MODELS, find_model
@@ -76,7 +76,8 @@ def set_up(request: Request, population: Population) -> Setup:
         _check_conditions(world)
         _check_scorable(world)
         config = _config(settings, world)
-        code = code_digest(method, None) if settings.model in MODELS else code_digest(method, blueprint.module, model)
+        module = own_module(world)
+        code = code_digest(method, module, None if module is None else model)
         data = dataset.digest + (other.digest if other else "")
         identity = Identity.of(config, method.parts, data, population.stream.digest, code)
         setup = Setup(settings, world, config, identity, population.warnings + _unscored(world) + _warnings(world))
@@ -90,6 +91,11 @@ def set_up(request: Request, population: Population) -> Setup:
                 )
             federation.call("check")
     return setup
+
+
+def own_module(world: World) -> nn.Module | None:
+    """The model, if it is the user's code."""
+    return None if world.settings.model in MODELS else world.blueprint.module
 
 
 def _config(settings: Settings, world: World) -> dict[str, Any]:
@@ -128,7 +134,7 @@ def _check_scorable(world: World) -> None:
     stream = world.stream
     if not stream.counts.any():
         raise Refused("No client has any samples. Lower reserve, or give more data.")
-    scored = np.bincount(scored_tasks(world), minlength=len(stream.tasks))
+    scored = np.bincount(world.scoring.tasks, minlength=len(stream.tasks))
     for task in np.flatnonzero(scored == 0).tolist():
         classes = some_of(stream.members(task))
         if world.validating:
@@ -140,9 +146,10 @@ def _check_scorable(world: World) -> None:
 
 
 def _unscored(world: World) -> tuple[str, ...]:
-    if (targets := scored_targets(world)) is None:
+    if world.scoring.split.targets is None:
         return ()
-    tasks, count = scored_tasks(world), len(world.stream.tasks)
+    targets = np.asarray(world.scoring.split.targets)[world.scoring.rows]
+    tasks, count = world.scoring.tasks, len(world.stream.tasks)
     of_tasks = (targets[tasks == task] for task in range(count))
     lacking = [task for task, own in enumerate(of_tasks) if not ((own == 1).any(0) & (own == 0).any(0)).any()]
     cause = f"assay has both outcomes among the {world.settings.score_on} molecules"

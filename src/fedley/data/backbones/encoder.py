@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Refused, first_line
 from fedley.core.machine import permitted_cores
 from fedley.data.backbones.weights import PREPROCESSOR, Weights, require_transformers
 
@@ -32,7 +32,7 @@ class Encoder:
             self._mean, self._std = _normalisation(weights)
         except Exception as error:  # transformers raises errors of many kinds
             raise Refused(
-                f"Cannot load the backbone {weights.name} ({_first_line(error)}). Give a vision model that is "
+                f"Cannot load the backbone {weights.name} ({first_line(error)}). Give a vision model that is "
                 "part of transformers, such as facebook/dinov2-small: a repository's own code is never run."
             ) from None
         resizable = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
@@ -63,7 +63,7 @@ class Encoder:
         except Exception as error:
             raise Refused(
                 f"The backbone {name} gives no features for pictures of {self._pixels} pixels a side "
-                f"({_first_line(error)}). Change --backbone-pixels, or choose another."
+                f"({first_line(error)}). Change --backbone-pixels, or choose another."
             ) from None
         if not np.allclose(first, second, rtol=1e-3, atol=1e-4):
             raise Refused(f"The backbone {name} gives random or non-finite features. Choose another.")
@@ -141,7 +141,3 @@ def _quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
         if bars:
             logging.enable_progress_bar()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")[:200] or type(error).__name__

@@ -1,8 +1,6 @@
 """A diffusion model's files, in a folder or on the Hugging Face Hub. Only JSON and safetensors are ever read."""
 
-import hashlib
 import json
-import re
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +11,7 @@ from typing import Any
 
 from fedley.core.errors import Refused
 from fedley.core.files import PARTIAL_SUFFIX, write_json
+from fedley.core.hub_models import MODEL_ID, download, files_digest, local_copy
 from fedley.generators.away import sent_folder
 from fedley.generators.diffusion.card import CARD, Card, read_card
 
@@ -20,7 +19,6 @@ CONFIG, WEIGHTS, SCHEDULER = "config.json", "diffusion_pytorch_model.safetensors
 INDEX = "model_index.json"
 #: Older pipelines keep every file at the top.
 _SETTINGS = (f"unet/{CONFIG}", CONFIG, f"scheduler/{SCHEDULER}", SCHEDULER, CARD)
-_HUB_ID = re.compile(r"(hf:)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
 _TRAIN_ONE = "or train one with `fedley generator train`"
 
 
@@ -61,9 +59,9 @@ def find_checkpoint(location: str) -> Checkpoint:
     folder = Path(location).expanduser()
     if location and folder.is_dir():
         return _read(str(folder.absolute()), folder.absolute(), lambda file: None)
-    hub_id = _HUB_ID.fullmatch(location)
+    hub_id = MODEL_ID.fullmatch(location)
     # runs/ddpm is a folder that is yet to be made, where runs/ exists.
-    if hub_id is None or (not hub_id[1] and folder.parent.is_dir()):
+    if hub_id is None or (not hub_id["prefix"] and folder.parent.is_dir()):
         raise Refused(
             f"There is no folder {location}. Give a diffusers folder or a Hugging Face id (hf:OWNER/NAME), "
             f"{_TRAIN_ONE}."
@@ -122,32 +120,12 @@ def _check_usable(name: str, unet: dict[str, Any], scheduler: dict[str, Any]) ->
 
 @lru_cache(maxsize=8)
 def _digest(states: tuple[tuple[Path, int, int], ...]) -> str:
-    digest = hashlib.sha256()
-    for file, *_ in states:
-        with file.open("rb") as content:
-            digest.update(hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()[:24]
+    return files_digest(file for file, *_ in states)[:24]
 
 
 def _snapshot(name: str, revision: str | None, files: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    def fetch(offline: bool) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=files, local_files_only=offline))
-
-    # A copy on this machine wins, so that a new commit on the hub never changes samples midway through a study.
-    with suppress(OSError, ValueError):
-        folder = fetch(offline=True)
-        if any((folder / file).is_file() for file in files):
-            return folder
-    try:
-        return fetch(offline=False)
-    except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it uses
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise Refused(
-            f"The diffusion model {name} is not a folder here, and Hugging Face did not give it: {reason}. Check "
-            f"the id and the network (for a gated model, set HF_TOKEN), {_TRAIN_ONE}."
-        ) from None
+    found = local_copy(name, revision, files, lambda folder: any((folder / file).is_file() for file in files))
+    return found or download("diffusion model", name, revision, files, f", {_TRAIN_ONE}")
 
 
 def save_checkpoint(folder: Path, unet: Any, scheduler: Any, card: Card) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Refused, first_line
 from fedley.generators.diffusion.checkpoint import Checkpoint
 from fedley.generators.diffusion.network import channels_last, require_diffusers
 from fedley.training.hardware import own_randomness, speeds_up_bfloat16
@@ -32,9 +32,9 @@ class Sampler:
                 )
             self._scheduler = DDIMScheduler.from_config(checkpoint.scheduler)
         except (OSError, ValueError, TypeError, RuntimeError, NotImplementedError) as error:
-            reason = str(error).strip().partition("\n")[0].rstrip(".")
             raise Refused(
-                f"Cannot load the diffusion model {checkpoint.name}: {reason}. Copy it again, or choose another."
+                f"Cannot load the diffusion model {checkpoint.name}: {first_line(error)}. Copy it again, or choose "
+                "another."
             ) from None
         self._unet: Any = torch.nn.Module.to(unet, device, self._dtype, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 

@@ -37,6 +37,11 @@ def not_remembered(client: Client) -> Samples:
     return client.samples[~np.isin(client.samples.rows, client.state.get("rows", ()))]
 
 
+def task_classes(client: Client, samples: Samples) -> Indices:
+    """A number for each sample's task and class. Where tasks are domains, a class counts anew in each."""
+    return len(client.task_of_class) * client.tasks_of(samples) + samples.labels
+
+
 def evenly(labels: Indices, budget: int) -> Indices:
     """The places of up to `budget` samples: every class's first, then every class's second, and so on."""
     turns = np.empty(len(labels), np.int64)

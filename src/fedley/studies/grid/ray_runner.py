@@ -12,14 +12,13 @@ from fedley.engine.cluster.cargo import Shipment, Shipper
 from fedley.engine.cluster.crew import Crew, Errand
 from fedley.engine.cluster.node import NodeWorker
 from fedley.engine.pool import Pool
-from fedley.models import MODELS
 from fedley.studies.conduct import conduct
 from fedley.studies.display import Display
 from fedley.studies.fingerprint import code_digest
 from fedley.studies.folder import locked
 from fedley.studies.grid.job import Ending, Job, ending_of, set_up_job
 from fedley.studies.grid.mirror import Mirror, Original
-from fedley.studies.setup import Setup
+from fedley.studies.setup import Setup, own_module
 
 
 class _Outing(Errand, Original):
@@ -75,8 +74,7 @@ class RayRunner:
 
 def _imported_code(setup: Setup) -> str | None:
     """A digest of what a node imports from the user's files. A script's classes travel whole, and need no check."""
-    method = setup.world.method
-    module = None if setup.settings.model in MODELS else setup.world.blueprint.module
+    method, module = setup.world.method, own_module(setup.world)
     kinds = map(type, (*method.parts, *(() if module is None else module.modules())))
     if any(kind.__module__ == "__main__" or "<" in kind.__qualname__ for kind in kinds):
         return None

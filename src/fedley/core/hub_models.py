@@ -1,0 +1,44 @@
+"""Models on the Hugging Face Hub: their ids, their files, and a digest that tells one version from another."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedley.core.errors import Refused, first_line
+
+MODEL_ID = re.compile(r"(?P<prefix>hf:)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
+
+
+def local_copy(name: str, revision: str | None, files: Sequence[str], is_whole: Callable[[Path], bool]) -> Path | None:
+    """Ask this first, so that a new commit on the hub never changes results midway through a study."""
+    with suppress(OSError, ValueError):
+        if is_whole(folder := _snapshot(name, revision, files, offline=True)):
+            return folder
+    return None
+
+
+def download(kind: str, name: str, revision: str | None, files: Sequence[str], remedy: str = "") -> Path:
+    """`kind` says what the model is for, and `remedy` ends the refusal."""
+    try:
+        return _snapshot(name, revision, files, offline=False)
+    except Exception as error:  # the Hub's client passes on the errors of whichever HTTP library it uses
+        raise Refused(
+            f"The {kind} {name} is not a folder here, and Hugging Face did not give it: {first_line(error)}. Check "
+            f"the id and the network (for a private or gated model, set HF_TOKEN){remedy}."
+        ) from None
+
+
+def files_digest(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _snapshot(name: str, revision: str | None, files: Sequence[str], offline: bool) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, revision=revision, allow_patterns=list(files), local_files_only=offline))
