@@ -117,3 +117,11 @@ def test_it_loads_no_torch(budget):
         "import fedley.studies.budget.plot; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_full_balance_says_that_it_has_no_beta(budget):
+    plain, given = (
+        json.loads(budget(CLEAN, f"--json --policy full-balance {more}").stdout) for more in ("", "--beta 12")
+    )
+    assert plain["warnings"] == []
+    assert given == plain | {"warnings": ["full-balance has no β, so --beta changes nothing."]}

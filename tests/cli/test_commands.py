@@ -87,6 +87,8 @@ def test_a_mistyped_name_gets_the_nearest_valid_one(fedley, line, hint):
         ("run --device cuda:99", "--device cpu"),
         ("run --method fedlbw --reserve 0", "Set reserve"),
         ("run missing.toml", "Check the path"),
+        ("stream --set fedeas.beta=3", "runs no method"),
+        ("generator train --set diffusion.steps=3", "runs no method"),
         ("report nowhere", "neither a run nor a study"),
     ],
 )

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from fedley.core.config import merge, read_assignments, read_config
+from fedley.core.errors import Refused
 from fedley.core.settings import Settings
 from fedley.core.stream_settings import StreamSettings
 
@@ -32,6 +33,9 @@ Config = Annotated[Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A 
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, a part's too: fedeas.beta=8. May be repeated."),
+]
+PlainAssignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting: alpha=0.1. May be repeated.")
 ]
 
 
@@ -88,6 +92,14 @@ def by_heading(model: type[BaseModel]) -> dict[str | None, dict[str, FieldInfo]]
 
 def given_values(config: Path | None, assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
     return merge({} if config is None else read_config(config), flags, read_assignments(assignments or []))
+
+
+def plain_values(config: Path | None, assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """For a command that runs no method. Its config may still hold parts' tables, since that may serve a run too."""
+    for key in read_assignments(assignments or []):
+        if "." in key:
+            raise Refused(f"{key} is a part's setting, and this command runs no method. Leave it out.")
+    return given_values(config, assignments, flags)
 
 
 def _option(name: str, field: FieldInfo, heading: str | None) -> inspect.Parameter:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedley.cli.flags import Assignments, Config, given_values, with_flags
+from fedley.cli.flags import Config, PlainAssignments, plain_values, with_flags
 from fedley.cli.output import point_to, writing
 from fedley.cli.runs import Quiet
 from fedley.core.errors import Refused
@@ -18,7 +18,7 @@ from fedley.studies.generator.settings import GeneratorSettings
 def train(
     config: Config = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The generator's folder.")] = Path("runs/generator"),
-    assignments: Assignments = None,
+    assignments: PlainAssignments = None,
     quiet: Quiet = False,
     **flags: Any,
 ) -> None:
@@ -30,7 +30,7 @@ def train(
     from fedley.studies.generator.training import train_generator
 
     display = Display(quiet)
-    card = train_generator(given_values(config, assignments, flags), out.expanduser(), display)
+    card = train_generator(plain_values(config, assignments, flags), out.expanduser(), display)
     _tell_of(card.assumptions(), quiet)
     display.say(f"To use it: --method fedeas --generator diffusion --set diffusion.checkpoint={out}")
     point_to("Generator", out)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedley.cli.flags import Assignments, Config, given_values, with_flags
+from fedley.cli.flags import Assignments, Config, PlainAssignments, given_values, plain_values, with_flags
 from fedley.cli.output import point_to, show, writing
 from fedley.core.errors import Refused
 from fedley.core.settings import Settings
@@ -43,7 +43,7 @@ def run(
 def stream(
     config: Config = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Where to save the stream.")] = None,
-    assignments: Assignments = None,
+    assignments: PlainAssignments = None,
     **flags: Any,
 ) -> None:
     """Build, describe and save a stream, without training."""
@@ -52,7 +52,7 @@ def stream(
     from fedley.studies.population import populate
     from fedley.studies.request import read_request
 
-    population = populate(read_request(given_values(config, assignments, flags)))
+    population = populate(read_request(plain_values(config, assignments, flags)))
     if out is not None:
         with writing(out):
             _check_replaceable(out)

@@ -50,7 +50,8 @@ def advise(source: ClassCounts, policy: str, budget: Budget) -> Advice:
     if planner is full_balance:
         if budget.total is not None:
             raise Refused("full-balance has no budget to set. Leave --total out, or choose another policy.")
-        return Advice(source, held, policy, None, full_balance(held), [])
+        unused = ["full-balance has no β, so --beta changes nothing."] if "beta" in budget.model_fields_set else []
+        return Advice(source, held, policy, None, full_balance(held), unused)
     beta, warning = budget.choose_beta(held, planner)
     warnings = [warning] if warning else []
     if planner is missing_only and held.counts[held.cells].all():
