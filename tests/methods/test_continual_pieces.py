@@ -63,7 +63,11 @@ def test_a_herded_memory_shrinks_by_its_last_picks(train):
         return samples
 
     train(
-        counts=[[10] * 4], tasks=4, memory=6, method=["glfc", spy(end_task=end_task, data=data)], glfc={"proxy": False}
+        counts=[[10] * 4],
+        tasks=4,
+        memory=6,
+        method=["glfc", spy(end_task=end_task, data=data)],
+        glfc={"proxy_server": False},
     )
     assert kept[1] == set(herded[0])
     assert kept[2] == {*herded[0][:3], *herded[1][:3]}

@@ -36,7 +36,7 @@ def state_at_the_end(part, hook, seen):
     return type("Watched", (type(part),), {"__module__": __name__, hook: watch})(**dict(part))
 
 
-@pytest.mark.parametrize("part", [EWC(strength=0), DERPP(a=0, b=0)], ids=["ewc", "derpp"])
+@pytest.mark.parametrize("part", [EWC(weight=0), DERPP(a=0, b=0)], ids=["ewc", "derpp"])
 def test_at_zero_a_method_is_fedavg(train, part):
     torch.testing.assert_close(vector_of(train(method=part, **TWO_TASKS)), vector_of(train(**TWO_TASKS)))
 
@@ -67,7 +67,7 @@ def test_ewc_pulls_on_the_local_weights(train):
 
     flat = Bowl(curvatures=(0,))
     one, two = (
-        weights_of(train(counts=[2], model=Knobs, method=[Given(strength=2), flat], lr=0.1, local_steps=steps))["w"]
+        weights_of(train(counts=[2], model=Knobs, method=[Given(weight=2), flat], lr=0.1, local_steps=steps))["w"]
         for steps in (1, 2)
     )
     assert one.tolist() == pytest.approx([0.8, 0.8])
@@ -84,7 +84,7 @@ def test_ewcs_fisher_is_the_mean_of_single_samples_squared_gradients(train, cap)
         squares = [errors.square().T @ inputs.square() / len(inputs), errors.square().mean(0)]
         expected.append(torch.cat([each.flatten() for each in squares]).clamp(max=cap))
 
-    method = [state_at_the_end(EWC(cap=cap, strength=1), "end_task", states), spy(end_task=by_hand)]
+    method = [state_at_the_end(EWC(cap=cap, weight=1), "end_task", states), spy(end_task=by_hand)]
     run = train(counts=[[9] * 4], tasks=2, model="linear", method=method)
     torch.testing.assert_close(states[1]["fisher"], (expected[0] + expected[1]) / 2)
     assert states[1]["anchor"][-4:].equal(weights_of(run)["1.bias"])

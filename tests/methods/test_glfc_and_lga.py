@@ -73,14 +73,16 @@ def test_the_objective_of_a_run_follows_the_formula(train, base, stages):
         terms = (weights * labelled + taught) / 2 if base is GLFC else weights.clamp(0.5, 5) * (labelled + taught)
         return terms.mean().item()
 
-    train(counts=[[4] * 6], tasks=3, stages=stages, epochs=2, lr=0.5, model="linear", method=Watched(proxy=False))
+    train(
+        counts=[[4] * 6], tasks=3, stages=stages, epochs=2, lr=0.5, model="linear", method=Watched(proxy_server=False)
+    )
     found, expected = zip(*pairs, strict=True)
     assert found == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
     ("base", "settings", "chosen"),
-    [(GLFC, {}, [0, 6]), (GLFC, {"proxy": False}, [3, 7]), (LGA, {"warm_up": 1}, [2, 6]), (LGA, {}, [3, 7])],
+    [(GLFC, {}, [0, 6]), (GLFC, {"proxy_server": False}, [3, 7]), (LGA, {"warm_up": 1}, [2, 6]), (LGA, {}, [3, 7])],
 )
 def test_the_proxy_picks_each_stages_best_model(train, base, settings, chosen):
     scores, models, teachers = [0.9, 0.5, 0.8, 0.1, 0.2, 0.3, 0.3, 0.1], [], []

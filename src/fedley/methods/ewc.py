@@ -21,14 +21,14 @@ class EWC(Part):
 
     name = "ewc"
 
-    strength: float = Field(1000, ge=0, description="λ, the weight of the penalty; 0 is FedAvg.")
+    weight: float = Field(1000, ge=0, description="λ, the weight of the penalty; 0 is FedAvg.")
     cap: float = Field(1e-4, gt=0, description="The most that an entry of F can be, which keeps SGD stable.")
     samples: int = Field(200, ge=1, description="The most samples that F is estimated from.")
 
     def gradients(self, client: Client, gradient: Tensor) -> None:
         state = client.state
         if "fisher" in state:
-            gradient.addcmul_(state["fisher"], client.model.parameters - state["anchor"], value=self.strength)
+            gradient.addcmul_(state["fisher"], client.model.parameters - state["anchor"], value=self.weight)
 
     def end_task(self, client: Client) -> None:
         state = client.state

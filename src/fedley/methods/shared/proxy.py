@@ -23,18 +23,18 @@ _WAITING = "gradients."
 class ProxyTaught(Rehearses, Taught):
     """Herded exemplars, and as teacher the last stage's best global model on that stage's prototypes."""
 
-    proxy: bool = Field(True, description="Whether a proxy server picks the teacher; if not, it is the last model.")
+    proxy_server: bool = Field(True, description="Whether one picks the teacher; if not, that is the last model.")
     perturbation_steps: int = Field(50, ge=0, description="SGD steps that alter a prototype before it is encoded.")
     rebuild_steps: int = Field(250, ge=1, description="L-BFGS steps that rebuild a batch of images.")
 
     def assumptions(self) -> dict[str, str]:
         sent = "Once a task, each client sends a gradient a class, from which the server rebuilds one of its samples."
-        return super().assumptions() | ({"extra_uploads": sent} if self.proxy else {})
+        return super().assumptions() | ({"extra_uploads": sent} if self.proxy_server else {})
 
     # On a client.
 
     def report(self, client: Client) -> Message | None:
-        if not self.proxy or client.state.get("reported") == client.stage:
+        if not self.proxy_server or client.state.get("reported") == client.stage:
             return None
         client.state["reported"] = client.stage
         return {"gradients": self._encoder(client).encode(*self._prototypes(client))}
