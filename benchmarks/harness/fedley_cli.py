@@ -30,7 +30,7 @@ class FedleyRun:
 
     @property
     def mean_round_seconds(self) -> float:
-        return float(self.summary["train_seconds"]) / len(self.rounds)
+        return float(self.summary["train_seconds"] + self.summary["generation_seconds"]) / len(self.rounds)
 
     @property
     def median_round_seconds(self) -> float:
