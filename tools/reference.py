@@ -106,7 +106,8 @@ def parts() -> Iterator[str]:
         "setting is given as\n`--set fedprox.mu=0.1`, in a config file's table `[fedprox]`, or in Python as "
         '`fedprox={"mu": 0.1}`. Formulas and departures\nare in [methods](methods.md), '
         "[continual methods](continual-methods.md), [FedLBW](fedlbw.md), [FedEAS](fedeas.md) and "
-        "[generators](generators.md)."
+        "[generators](generators.md).\nThe policies and controls that are matched to FedEAS, such as `uniform`, also "
+        "read the table `[fedeas]`, unless their own sets the key."
     )
     for kind in ("methods", "generators"):
         entries = KINDS[kind]()

@@ -35,7 +35,8 @@ Assignments = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Any setting, a part's too: fedeas.beta=8. May be repeated."),
 ]
 PlainAssignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting: alpha=0.1. May be repeated.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Any of this command's settings: alpha=0.1. May be repeated."),
 ]
 
 
@@ -95,7 +96,7 @@ def given_values(config: Path | None, assignments: list[str] | None, flags: dict
 
 
 def plain_values(config: Path | None, assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """For a command that runs no method. Its config may still hold parts' tables, since that may serve a run too."""
+    """For a command that runs no method. A config's tables are left to the command, since it may serve a run too."""
     for key in read_assignments(assignments or []):
         if "." in key:
             raise Refused(f"{key} is a part's setting, and this command runs no method. Leave it out.")

@@ -93,7 +93,7 @@ def read_assignments(assignments: Iterable[str], flag: str = "--set") -> dict[st
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not (equals and key.strip() and value.strip()):
-            raise Refused(f"{flag} takes KEY=VALUE, such as fedeas.beta=8, but got {assignment!r}.")
+            raise Refused(f"{flag} takes KEY=VALUE, such as alpha=0.1, but got {assignment!r}.")
         values[normal_key(key)] = value.strip()
     return values
 

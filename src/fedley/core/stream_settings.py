@@ -37,7 +37,10 @@ class StreamSettings(DataSettings):
     )
     rho: float = Field(0.0, ge=0, le=1, description="How far task orders differ: 0 is shared, 1 is random.")
     reserve: float = Field(
-        0.01, ge=0, lt=1, description="The share of training data that the server holds; 0 for none."
+        0.01,
+        ge=0,
+        lt=1,
+        description="The server's share of the training data: 5 or more of a class, but at most a tenth. 0 for none.",
     )
     min_samples: int = Field(0, ge=0, description="Redraw the split until each client has this many samples.")
 

@@ -56,7 +56,7 @@ class Run:
 
     @cached_property
     def stream(self) -> dict[str, Any]:
-        """What stream.json holds."""
+        """What stream.json holds, as a dict. `fedley.stream(**run.config)` gives it as a `Stream`."""
         return read_json(self.folder / STREAM, RUN_FORMAT)
 
     @cached_property

@@ -1,7 +1,8 @@
 """Taking charge of a run folder without harming what is in it."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +31,16 @@ LOCK = ".lock"
 _OWN_NAMES = (CONFIG, STREAM, ROUNDS, SUMMARY, MODEL, REPORT, CHECKPOINT, STUDY)
 
 Standing = Literal["new", "unfinished", "shorter", "ended"]
+
+
+def default_folder(data: str, method: str, identity: Identity) -> Path:
+    """More rounds extend the run that is there, and fewer go beside it."""
+    name, rounds = re.sub(r"[^\w+.-]+", "-", f"{data}-{method}-{identity.short_digest}"), identity.settings["rounds"]
+    # `standing` names any damage.
+    with suppress(Refused, KeyError, TypeError):
+        if read_json(Path("runs", name, IDENTITY), RUN_FORMAT)["settings"]["rounds"] > rounds:
+            name += f"-{rounds}-rounds"
+    return Path("runs", name)
 
 
 def standing(folder: Path, identity: Identity) -> Standing:

@@ -15,6 +15,7 @@ from fedley.core.validation import validated
 from fedley.methods import name_or_reference, registered
 from fedley.models import MODELS, ModelFunction
 from fedley.streams.released import implied_settings
+from fedley.streams.stream import Stream
 
 #: Stands in the settings for data that was passed in Python.
 IN_MEMORY = "<in memory>"
@@ -51,6 +52,8 @@ def read_request(values: Mapping[str, Any]) -> Request:
         table, _, name = key.partition(".")
         tables.setdefault(table, {})[name] = values[key]
 
+    if isinstance(plain.get("stream"), Stream):
+        raise Refused('stream takes a name or a file. Call save("stream.json") on this one, and give that path.')
     plain = implied_settings(plain) | plain
     for key in PATH_KEYS:
         if isinstance(plain.get(key), os.PathLike):

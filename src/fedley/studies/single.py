@@ -1,11 +1,11 @@
 """One run, from a request to its folder. PyTorch is loaded only once the workers have begun to load it too."""
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedley.core.machine import permitted_cores
 from fedley.core.settings import Settings
@@ -14,9 +14,13 @@ from fedley.methods import METHODS
 from fedley.records.run import Run
 from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
+from fedley.studies.idle import idle_settings, no_effect
 from fedley.studies.population import Population, populate
 from fedley.studies.request import Request, gather, read_request
 from fedley.studies.tensorboard import require_tensorboard
+
+if TYPE_CHECKING:
+    from fedley.studies.setup import Setup
 
 OnRound = Callable[[dict[str, Any]], object]
 
@@ -70,6 +74,7 @@ def carry_out(
         pool = pool or stack.enter_context(Pool(1 if crew else _pool_size(population)))
 
         from fedley.studies.conduct import conduct
+        from fedley.studies.folder import default_folder
         from fedley.studies.setup import set_up
 
         setup = set_up(request, population)
@@ -80,10 +85,19 @@ def carry_out(
             engine = RayPool(crew, setup.world, _useful_workers(population.settings))
         elif setup.world.device.type != "cpu" and not request.settings.workers:
             pool.dismiss_workers()
+        setup = replace(setup, warnings=(*setup.warnings, *_unused(request, setup)))
         if out is None:
-            words = (Path(population.dataset.name).stem, setup.world.method.name, setup.identity.short_digest)
-            out = Path("runs", re.sub(r"[^\w+.-]+", "-", "-".join(words)))
+            out = default_folder(Path(population.dataset.name).stem, setup.world.method.name, setup.identity)
         return conduct(setup, Path(out).expanduser(), engine, display, on_round)
+
+
+def _unused(request: Request, setup: "Setup") -> Iterator[str]:
+    for key, lack in idle_settings(dict(request.settings)).items():
+        yield no_effect(key, lack)
+    read = {name for part in setup.world.method.parts for name in (part.name, part.follows)}
+    for name, table in request.tables.items():
+        if name not in read:
+            yield no_effect(f"{name}.{next(iter(table))}", f"the part {name}")
 
 
 def _cohort(settings: Settings) -> int:

@@ -14,6 +14,8 @@ def stream(config: str | Path | None = None, **settings: Any) -> Stream:
     """The stream that `fedley.run` would train on, given the same arguments."""
     if "out" in settings:
         raise Refused("fedley.stream writes nothing. Call save(path) on the stream that it returns.")
+    # They bear on training only.
+    settings = {key: value for key, value in settings.items() if key not in ("quiet", "on_round")}
     population = populate(read_request(gather(config, settings)))
     for warning in population.warnings:
         Display().warn(warning)

@@ -18,7 +18,16 @@ from fedley.report.wording import percent
 from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
 from fedley.studies.folder import locked
-from fedley.studies.grid.cells import Cell, Draft, check_cells, draft_cells, main_score, plan_cell, share_out
+from fedley.studies.grid.cells import (
+    Cell,
+    Draft,
+    check_cells,
+    check_idle,
+    draft_cells,
+    main_score,
+    plan_cell,
+    share_out,
+)
 from fedley.studies.grid.forecast import Forecast, forecast
 from fedley.studies.grid.grid import Grid
 from fedley.studies.grid.job import Job
@@ -105,6 +114,7 @@ class Campaign:
         for name, grid in self.grids.items():
             cells[name] = [plan_cell(draft, grid, planner) for draft in share_out(drafts[name], grid)]
             check_cells(cells[name], grid, planner)
+            check_idle(drafts[name], grid, planner.warn)
         return cells, planner
 
     def _train(self, cells: Mapping[str, list[Cell]], training: "_Training") -> int:
