@@ -69,7 +69,7 @@ def _train(
 ) -> None:
     settings, world = setup.settings, setup.world
     federation = setup.federation(pool, folder)
-    federation.say = display.say
+    federation.say = display.on_generation
     # This may refuse a damaged checkpoint, so it comes before the results of a shorter run are removed.
     loop = RoundLoop(federation, folder, settings)
     folders.begin(folder, setup.identity, setup.config, world.stream)

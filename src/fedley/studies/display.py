@@ -1,7 +1,7 @@
 """Progress on standard error: a bar with the time left on a terminal, and plain lines elsewhere."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -27,6 +27,8 @@ class Display:
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._console = Console(stderr=True, soft_wrap=True, force_jupyter=False)
+        #: Takes the lines on a long generation, which a study shows though its runs are quiet.
+        self.on_generation: Callable[[str], None] = self.say
 
     def say(self, text: str) -> None:
         if not self._quiet:

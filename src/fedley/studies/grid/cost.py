@@ -2,6 +2,8 @@
 
 import math
 
+from fedley.core.machine import permitted_cores
+from fedley.generators.cached import CachedGenerator
 from fedley.studies.grid.job import Cost
 from fedley.studies.setup import Setup
 
@@ -34,4 +36,8 @@ def modelled_cost(setup: Setup) -> Cost:
     records = 3 * len(world.dataset.train) + 3 * world.stream.counts.size + rounds * (200 + 50 * cohort)
     alone = seconds < SECONDS_WORTH_WORKERS or world.device.type != "cpu"
     # The weights are kept as the model and as the checkpoint.
-    return Cost(seconds, 2 * weights + records + _REPORT_BYTES, 1 if alone else max(2, cohort))
+    disk_bytes = 2 * weights + records + _REPORT_BYTES
+    draws = isinstance(world.method.holder("generate"), CachedGenerator)
+    if draws and world.device.type == "cpu":
+        return Cost(seconds, disk_bytes, permitted_cores(), draws)
+    return Cost(seconds, disk_bytes, 1 if alone else max(2, cohort), draws)

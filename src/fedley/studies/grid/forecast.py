@@ -22,6 +22,7 @@ class Forecast:
     rows: list[dict[str, Any]]
     cores: int
     on_gpu: bool
+    draws: bool
 
     def table(self) -> Table:
         keys = list(dict.fromkeys(key for row in self.rows for key in row if key not in (*_FIRST, *_LAST)))
@@ -49,7 +50,7 @@ class Forecast:
             f"{runs}, {len(missing):,} to train: about {format_seconds(seconds)} on {where}, and {disk}. "
             "Figures are measured where another seed has finished. Otherwise they are modelled for plain FedAvg, "
             "without the work and state that parts add, and can be out by a factor of 3."
-        )
+        ) + " Drawing pictures is not modelled either, and can take far longer than training." * self.draws
 
 
 def forecast(studies: Mapping[str, Sequence[Cell]], ended: Collection[Job], cores: int) -> Forecast:
@@ -77,7 +78,7 @@ def forecast(studies: Mapping[str, Sequence[Cell]], ended: Collection[Job], core
                         | dict(zip(_LAST, (purpose, status, *(cost if status == "missing" else (0, 0))), strict=True))
                     )
     on_gpu = any(job.on_gpu for job in seen)
-    return Forecast(rows, 1 if on_gpu else cores, on_gpu)
+    return Forecast(rows, 1 if on_gpu else cores, on_gpu, any(job.cost.draws for job in seen))
 
 
 def _measured(jobs: Sequence[Job]) -> tuple[float, int] | None:
@@ -85,6 +86,6 @@ def _measured(jobs: Sequence[Job]) -> tuple[float, int] | None:
     runs = [run for run in (Run(job.folder) for job in jobs) if run.summary["status"] == "finished"]
     if not runs:
         return None
-    seconds = fmean(run.summary["train_seconds"] + run.summary["eval_seconds"] for run in runs)
+    seconds = fmean(sum(run.summary[f"{work}_seconds"] for work in ("train", "eval", "generation")) for run in runs)
     sizes = (sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) for run in runs)
     return seconds, round(fmean(sizes))

@@ -28,6 +28,8 @@ class Cost:
     disk_bytes: int
     #: The workers that the run could keep busy.
     useful_cores: int
+    #: Whether its generator is a costly one, whose time is not in `seconds`.
+    draws: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +56,12 @@ class OtherCode(Exception):
     """A worker's import of the user's modules is not the code that the study was planned with."""
 
 
-def perform(job: Job, dataset: Dataset, cores: int) -> Ending:
-    """Train or resume the run in this process, and in `cores − 1` more."""
+def perform(job: Job, dataset: Dataset, cores: int, watching: Display | None = None) -> Ending:
+    """Train or resume the run in this process, and in `cores − 1` more. `watching` sees how far generation is."""
 
     def train(display: Display) -> None:
+        if watching:
+            display.on_generation = lambda text: watching.say(f"{job.title}: {text}")
         with Pool(cores) as pool:
             from fedley.studies.conduct import conduct
 

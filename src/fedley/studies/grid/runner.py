@@ -41,6 +41,9 @@ class LocalRunner:
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Ending]]:
         if any(job.on_gpu for job in jobs):
             self._dismiss_workers()
+        # One at a time, so that every core draws, and no two runs draw the same batch.
+        yield from self._run_here([job for job in jobs if job.cost.draws])
+        jobs = [job for job in jobs if not job.cost.draws]
         if not self._workers or len(jobs) < 2:
             yield from self._run_here(jobs)
             return
@@ -88,7 +91,7 @@ class LocalRunner:
     def _run_here(self, jobs: Sequence[Job], cores: int | None = None) -> Iterator[tuple[Job, Ending]]:
         for job in jobs:
             assert job.dataset is not None
-            yield job, perform(job, job.dataset, min(cores or self._cores, job.cost.useful_cores))
+            yield job, perform(job, job.dataset, min(cores or self._cores, job.cost.useful_cores), self._display)
 
     def _parcel(self, job: Job) -> Parcel:
         """The job's data, put in shared memory once for all workers."""
