@@ -15,6 +15,7 @@ IDLE = [
     ({"rogue_scale": 2}, {"rogue_clients": 0.5}, "rogue_scale has no effect without rogue_clients"),
     ({"speed_spread": 2}, {"compute_speed": 9}, "speed_spread has no effect without link_speed or compute_speed"),
     ({"norm": "group"}, {"model": "resnet8"}, "norm has no effect without a ResNet"),
+    ({"gaussian": {"rank": 3}}, {"method": "fedeas"}, "without a method that draws from the generator gaussian"),
     ({"fedeas": {"beta": 3}}, {"method": "uniform"}, "fedeas.beta has no effect without the part fedeas"),
 ]
 
@@ -27,13 +28,19 @@ def test_a_run_warns_until_what_is_needed_is_given(tmp_path, capsys, idle, neede
     assert "no effect" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("idle", "needed", "warning"), [IDLE[0], IDLE[-1]])
+@pytest.mark.parametrize(("idle", "needed", "warning"), [IDLE[0], *IDLE[-2:]])
 def test_a_study_warns_only_if_no_arm_has_what_is_needed(tmp_path, capsys, idle, needed, warning):
     study = {"out": tmp_path, "seeds": 1, "dry_run": True} | SMALL | idle
     fedley.compare(**study)
     assert warning in capsys.readouterr().err
     fedley.compare(arms=[{"label": "without"}, {"label": "with"} | needed], **study)
     assert "no effect" not in capsys.readouterr().err
+
+
+def test_a_preset_s_common_settings_need_bear_on_one_of_its_studies_only(command, tmp_path):
+    result = command("reproduce", "fedlbw", "--scale", "smoke", "--dry-run", "--out", tmp_path)
+    assert result.exit_code == 0
+    assert "no effect" not in result.stderr
 
 
 @pytest.mark.parametrize("how", ["vary", "tune"])

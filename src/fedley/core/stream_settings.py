@@ -40,7 +40,8 @@ class StreamSettings(DataSettings):
         0.01,
         ge=0,
         lt=1,
-        description="The server's share of the training data: 5 or more of a class, but at most a tenth. 0 for none.",
+        description="The server's share of the training data; 0 for none. Without assays, it has 5 or more of each "
+        "class, but at most a tenth.",
     )
     min_samples: int = Field(0, ge=0, description="Redraw the split until each client has this many samples.")
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedley.core.settings import Settings
+from fedley.methods import registered
 
 #: Setting → those of which it needs one.
 _NEEDS = {
@@ -24,3 +25,9 @@ def idle_settings(settings: Mapping[str, Any]) -> dict[str, str]:
 
 def no_effect(key: str, lack: str) -> str:
     return f"{key} has no effect without {lack}."
+
+
+def lacking_part(name: str, table: Mapping[str, Any]) -> str:
+    """The warning for a part's table that nothing reads."""
+    lack = f"a method that draws from the generator {name}" if name in registered("generator") else f"the part {name}"
+    return no_effect(f"{name}.{next(iter(table))}", lack)

@@ -14,7 +14,7 @@ from fedley.methods import METHODS
 from fedley.records.run import Run
 from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
-from fedley.studies.idle import idle_settings, no_effect
+from fedley.studies.idle import idle_settings, lacking_part, no_effect
 from fedley.studies.population import Population, populate
 from fedley.studies.request import Request, gather, read_request
 from fedley.studies.tensorboard import require_tensorboard
@@ -97,7 +97,7 @@ def _unused(request: Request, setup: "Setup") -> Iterator[str]:
     read = {name for part in setup.world.method.parts for name in (part.name, part.follows)}
     for name, table in request.tables.items():
         if name not in read:
-            yield no_effect(f"{name}.{next(iter(table))}", f"the part {name}")
+            yield lacking_part(name, table)
 
 
 def _cohort(settings: Settings) -> int:

@@ -22,7 +22,6 @@ from fedley.studies.grid.cells import (
     Cell,
     Draft,
     check_cells,
-    check_idle,
     draft_cells,
     main_score,
     plan_cell,
@@ -30,6 +29,7 @@ from fedley.studies.grid.cells import (
 )
 from fedley.studies.grid.forecast import Forecast, forecast
 from fedley.studies.grid.grid import Grid
+from fedley.studies.grid.idle import idle_warnings, refuse_idle_lists
 from fedley.studies.grid.job import Job
 from fedley.studies.grid.runner import LocalRunner, Runner
 
@@ -114,7 +114,9 @@ class Campaign:
         for name, grid in self.grids.items():
             cells[name] = [plan_cell(draft, grid, planner) for draft in share_out(drafts[name], grid)]
             check_cells(cells[name], grid, planner)
-            check_idle(drafts[name], grid, planner.warn)
+            refuse_idle_lists(drafts[name], grid)
+        for warning in idle_warnings(drafts, cells):
+            planner.warn(warning)
         return cells, planner
 
     def _train(self, cells: Mapping[str, list[Cell]], training: "_Training") -> int:

@@ -1,6 +1,6 @@
 """A grid's cells, each one arm at one point, and how tuning picks a cell's settings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ from fedley.records.run import SUMMARY, Run
 from fedley.records.study import Tuned
 from fedley.studies.grid.grid import Grid
 from fedley.studies.grid.job import Job
-from fedley.studies.idle import idle_settings, no_effect
 from fedley.studies.request import Request, read_request
 
 if TYPE_CHECKING:
@@ -85,27 +84,6 @@ def draft_cells(grid: Grid) -> list[Draft]:
         for point in grid.varied.choices()
         for arm in grid.arms
     ]
-
-
-def check_idle(drafts: Sequence[Draft], grid: Grid, warn: Callable[[str], None]) -> None:
-    """Tell of settings that bear on none of the study's runs. Varied, they would show one result as several."""
-    from fedley.studies.recipe import tables_read
-
-    requests = [request for draft in drafts for _, request in draft.requests]
-    idle: dict[str, str] = {}
-    bearing: set[str] = set()
-    for request in requests:
-        own = idle_settings(dict(request.settings))
-        idle |= own
-        bearing |= request.settings.model_dump(exclude_defaults=True).keys() - own.keys()
-    for key in sorted(idle.keys() - bearing):
-        if key in grid.varied.given or key in grid.tuned.given:
-            raise Refused(f"{no_effect(key, idle[key])} Give that too, or leave out the list for {key}.")
-        warn(no_effect(key, idle[key]))
-    read = set().union(*map(tables_read, requests))
-    for key in grid.shared:
-        if "." in key and (part := key.partition(".")[0]) not in read:
-            warn(no_effect(key, f"the part {part}"))
 
 
 def share_out(drafts: Sequence[Draft], grid: Grid) -> list[Draft]:

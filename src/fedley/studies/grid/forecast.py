@@ -88,4 +88,6 @@ def _measured(jobs: Sequence[Job]) -> tuple[float, int] | None:
         return None
     seconds = fmean(sum(run.summary[f"{work}_seconds"] for work in ("train", "eval", "generation")) for run in runs)
     sizes = (sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) for run in runs)
+    # A drawing run had all its cores.
+    seconds *= jobs[0].cost.useful_cores if jobs[0].cost.draws else 1
     return seconds, round(fmean(sizes))
