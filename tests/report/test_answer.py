@@ -6,7 +6,7 @@ from fedley.records.study import StudyRun
 from fedley.report import answer
 from fedley.report.comparison import Arm, Comparison, Setting
 from fedley.report.outcomes import Outcome, read_studies
-from fedley.report.wording import ACCURACY
+from fedley.report.wording import ACCURACY, interval_end
 
 BASE = [0.5, 0.6, 0.7]
 DIVERGED = {"status": "diverged", "reason": "Blew up."}
@@ -140,3 +140,8 @@ def test_a_close_race_does_not_hide_a_clear_lead_on_the_baseline(tmp_path):
         "They tell it from a, the baseline, in 1 of 2 settings."
     )
     assert answer.findings(comparison)[0].endswith("cannot tell it from b. It is clearly ahead of a.")
+
+
+def test_an_interval_s_end_shows_its_side_of_zero():
+    ends = [interval_end(end, signed=True) for end in (0.0136, -0.00024, 0.00003, -1e-17)]
+    assert ends == ["+1.4", "−0.02", "+0.003", "+0.0"]

@@ -19,6 +19,7 @@ from fedley.report.wording import (
     assumption_name,
     decimals,
     flattened,
+    interval_end,
     listed,
     percent,
     points,
@@ -343,15 +344,15 @@ def _spread(value: Estimate | None) -> str:
 def _interval(value: Estimate | None, *, signed: bool = False) -> str:
     if value is None or value.interval is None:
         return ""
-    return f"({', '.join(points(end, signed=signed) for end in value.interval)})"
+    return f"({', '.join(interval_end(end, signed=signed) for end in value.interval)})"
 
 
 def _measured(claim: ClaimResult) -> str:
-    def spelt(value: float | None) -> str:
-        return points(value, signed=claim.unit == "points") if claim.unit else _significant(value)
-
+    signed = claim.unit == "points"
+    value = points(claim.measured, signed=signed) if claim.unit else _significant(claim.measured)
+    ends = [interval_end(end, signed=signed) if claim.unit else _significant(end) for end in claim.interval or ()]
     unit = "" if claim.measured is None else {"points": " points"}.get(claim.unit, claim.unit)
-    return spelt(claim.measured) + unit + (f" ({', '.join(map(spelt, claim.interval))})" if claim.interval else "")
+    return value + unit + (f" ({', '.join(ends)})" if ends else "")
 
 
 def _significant(value: float | None) -> str:

@@ -82,6 +82,12 @@ def points(fraction: float | None, *, signed: bool = False) -> str:
     return decimals(None if fraction is None else 100 * fraction, signed=signed)
 
 
+def interval_end(fraction: float, *, signed: bool = False) -> str:
+    """As `points`, but an end near zero gets the places that show which side of it it is on."""
+    places = next((places for places in (1, 2, 3) if round(100 * fraction, places)), 1)
+    return decimals(100 * fraction, places, signed=signed)
+
+
 def percent(fraction: float | None) -> str:
     return NO_VALUE if fraction is None else f"{points(fraction)}%"
 
