@@ -73,7 +73,7 @@ class Timing:
 
     @property
     def sample_seconds(self) -> float:
-        return float(self.run.mean_round_seconds * len(self.run.rounds) / self.run.summary["samples_trained"])
+        return float(self.run.working_seconds / self.run.summary["samples_trained"])
 
     @property
     def gain(self) -> float | None:

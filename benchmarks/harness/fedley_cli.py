@@ -29,8 +29,12 @@ class FedleyRun:
     summary: dict[str, Any]
 
     @property
+    def working_seconds(self) -> float:
+        return float(self.summary["train_seconds"] + self.summary["generation_seconds"])
+
+    @property
     def mean_round_seconds(self) -> float:
-        return float(self.summary["train_seconds"] + self.summary["generation_seconds"]) / len(self.rounds)
+        return self.working_seconds / len(self.rounds)
 
     @property
     def median_round_seconds(self) -> float:

@@ -125,9 +125,10 @@ def _warnings(stream: Stream, given: dict[str, Any]) -> Iterator[str]:
     if replaced := _contradicted(stream, given):
         decider = "the client column" if stream.sites else "classes_per_client"
         yield f"Ignoring {' and '.join(replaced)}: {decider} decides who holds what."
-    held = len(stream.reserve_indices()) / len(stream.labels)
-    if given.get("reserve", 0) > max(0.1, 1.05 * held):
-        yield f"reserve = {given['reserve']:g} is cut to {held:.2g}, since no class gives more than a tenth."
+    if (asked := given.get("reserve", 0)) > 0.1:
+        held = len(stream.reserve_indices()) / len(stream.labels)
+        if asked > 1.05 * held:
+            yield f"reserve = {asked:g} is cut to {held:.2g}, since no class gives more than a tenth."
     tasks, rho = len(stream.tasks), stream.settings["rho"]
     if rho and tasks == 1:
         yield "rho has no effect with one task."

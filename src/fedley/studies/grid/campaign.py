@@ -18,15 +18,7 @@ from fedley.report.wording import percent
 from fedley.studies.cluster import open_cluster
 from fedley.studies.display import Display
 from fedley.studies.folder import locked
-from fedley.studies.grid.cells import (
-    Cell,
-    Draft,
-    check_cells,
-    draft_cells,
-    main_score,
-    plan_cell,
-    share_out,
-)
+from fedley.studies.grid.cells import Cell, Draft, check_cells, draft_cells, main_score, plan_cell, share_out
 from fedley.studies.grid.forecast import Forecast, forecast
 from fedley.studies.grid.grid import Grid
 from fedley.studies.grid.idle import idle_warnings, refuse_idle_lists
