@@ -199,6 +199,27 @@ def test_an_exact_denoiser_gives_the_guided_picture_on_the_checkpoints_own_sched
     assert [each.flatten().tolist() for each in shades] == [[153, 102], [204, 51]]
 
 
+@pytest.mark.parametrize(
+    ("spacing", "offset", "steps"),
+    [*(("trailing", 0, steps) for steps in (7, 10, 61, 103, 121)), ("linspace", 0, 7), ("leading", 1, 1000)],
+)
+def test_any_number_of_steps_stays_on_the_line_from_the_noise_to_the_picture(foreign, spacing, offset, steps):
+    scheduler = diffusers.DDIMScheduler(timestep_spacing=spacing, steps_offset=offset, prediction_type="sample")
+    sampler = Sampler(find_checkpoint(str(foreign(scheduler))), torch.device("cpu"), False)
+    times, noises = [], []
+
+    def exact(noisy, time, labels):
+        kept = scheduler.alphas_cumprod[time]
+        times.append(time)
+        noises.append((noisy - kept.sqrt() * 0.2) / (1 - kept).sqrt())
+        return SimpleNamespace(sample=torch.full_like(noisy, 0.2))
+
+    sampler._unet = exact
+    assert sampler.draw(torch.tensor([0]), 0, steps, 1).unique().tolist() == [153]
+    assert (len(times), min(times) >= 0) == (steps, True)
+    torch.testing.assert_close(torch.stack(noises), noises[0].expand(steps, -1, -1, -1, -1), atol=1e-3, rtol=0)
+
+
 def test_a_sheet_has_a_row_a_class_and_follows_from_its_seed(own, tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         assert (

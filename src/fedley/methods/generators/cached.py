@@ -27,7 +27,7 @@ from fedley.parts.server import Server
 from fedley.training.hardware import own_randomness, seed_globals
 
 #: Raise this whenever the same settings come to give other pictures.
-CACHE_FORMAT = 1
+CACHE_FORMAT = 2
 #: A client, a class, and a count of pictures or a batch's number.
 Order = tuple[int, int, int]
 _DAMAGE = (OSError, SafetensorError, KeyError, TypeError, ValueError)

@@ -1,5 +1,6 @@
 """Drawing pictures by DDIM, on the checkpoint's own noise schedule, with classifier-free guidance."""
 
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -43,15 +44,25 @@ class Sampler:
         """A picture of bytes for each label. The noise is drawn on the CPU, so it is the same on any device."""
         noise = torch.randn(len(labels), *self._shape, generator=torch.Generator().manual_seed(seed))
         pictures, labels = noise.to(self._device), labels.to(self._device)
-        self._scheduler.set_timesteps(steps)
-        for time in self._scheduler.timesteps.tolist():
+        times = self._times(steps)
+        signal = [*self._scheduler.alphas_cumprod[times], self._scheduler.final_alpha_cumprod]
+        for time, (now, then) in zip(times, pairwise(signal), strict=True):
             predicted = self._predict(pictures, time, labels)
             if guidance != 1:
                 predicted = self._predict(pictures, time, torch.full_like(labels, self._null)).lerp(predicted, guidance)
-            pictures = self._scheduler.step(predicted, time, pictures, use_clipped_model_output=True).prev_sample
+            # The scheduler's own step goes a fixed stride down, which is seldom to the next of `times`.
+            clean = self._scheduler.step(predicted, time, pictures).pred_original_sample
+            noise = (pictures - now**0.5 * clean) / (1 - now) ** 0.5
+            pictures = then**0.5 * clean + (1 - then) ** 0.5 * noise
         if not pictures.isfinite().all():
             raise Refused("The diffusion model gives pictures that are not finite. Train it again, at a lower lr.")
         return ((pictures + 1) * 127.5).round().clamp(0, 255).to("cpu", torch.uint8).contiguous()
+
+    def _times(self, steps: int) -> list[int]:
+        self._scheduler.set_timesteps(steps)
+        # Rounding can add a last level of −1, which would index the noisiest. An offset can pass the top.
+        times: list[int] = self._scheduler.timesteps[:steps].clamp(max=len(self._scheduler) - 1).tolist()
+        return times
 
     def _predict(self, pictures: Tensor, time: int, labels: Tensor) -> Tensor:
         output: Tensor = self._unet(channels_last(pictures.to(self._dtype)), time, labels).sample
