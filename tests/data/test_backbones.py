@@ -11,7 +11,7 @@ from PIL import Image
 import fedley
 from fedley.core.errors import Refused
 from fedley.data import read_unlabelled
-from fedley.data.backbones import encoder, weights
+from fedley.data.backbones import encoder, scaling, weights
 
 TINY = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 PATCHES = {"image_size": 16, "patch_size": 4}
@@ -62,6 +62,39 @@ def test_features_are_the_models_own(load, dino, backbone):
     np.testing.assert_allclose(read_unlabelled(PICTURES, data.encoding).inputs, expected, atol=1e-5)
     assert f"backbone dino (revision {data.encoding['backbone']['revision']})" in data.pretrained
     assert (load(ARRAYS).pretrained, torch.get_num_threads()) == (None, threads)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("stated", "scaled"),
+    [
+        ({"image_mean": [0.1] * 3, "image_std": [0.5] * 3}, lambda x: (x / 255 - 0.1) / 0.5),
+        ({"image_mean": 100, "image_std": 50, "do_rescale": False}, lambda x: (x - 100) / 50),
+        ({"do_normalize": False, "rescale_factor": 2 / 255, "rescale_offset": True}, lambda x: x / 127.5 - 1),
+        ({"image_mean": 0.5, "image_std": 0.5, "include_top": True}, lambda x: (x / 255 - 0.5) * 4),
+        ({"do_flip_channel_order": True}, lambda x: x.flip(1) / 255),
+    ],
+)
+def test_a_processors_file_says_how_pictures_are_scaled(load, dino, backbone, tmp_path, stated, scaled):
+    before = load(ARRAYS, **backbone)
+    (tmp_path / "dino" / weights.PROCESSOR).write_text(json.dumps({"image_processor": stated}))
+    data = load(ARRAYS, **backbone)
+    expected = dino(scaled(torch.tensor(ARRAYS[2]).float())).pooler_output
+    np.testing.assert_allclose(data.test.inputs, expected, atol=1e-4)
+    np.testing.assert_allclose(read_unlabelled(ARRAYS[2], data.encoding).inputs, expected, atol=1e-4)
+    # A run of release 0.1.0 recorded no scaling, and predicts from features like those that it was trained on.
+    del before.encoding["backbone"]["scaling"]
+    np.testing.assert_allclose(read_unlabelled(ARRAYS[2], before.encoding).inputs, before.test.inputs, atol=1e-5)
+
+
+def test_scaling_that_is_unstated_is_noted_and_damaged_is_refused(load, backbone, tmp_path):
+    assert "as for ImageNet" not in " ".join(load(ARRAYS, **backbone).notes)
+    (tmp_path / "dino" / weights.PREPROCESSOR).unlink()
+    assert "as for ImageNet" in " ".join(load(ARRAYS, **backbone).notes)
+    for damaged in ("{", "[]", '{"image_processor": {"image_std": 0}}', '{"image_processor": {"image_mean": [1, 2]}}'):
+        (tmp_path / "dino" / weights.PROCESSOR).write_text(damaged)
+        with pytest.raises(Refused, match="scales pictures"):
+            load(ARRAYS, **backbone)
 
 
 def test_no_picture_is_extracted_twice(load, backbone, encoded, cache):
@@ -126,8 +159,8 @@ def test_a_run_predicts_on_new_pictures_until_its_backbone_changes(load, backbon
 @torch.no_grad()
 @pytest.mark.parametrize("kind", ["ViT", "ResNet", "CLIP"])
 def test_other_architectures(load, transformers, tmp_path, kind):
-    inputs = (torch.tensor(PICTURES[28:]) / 255 - torch.tensor(encoder._IMAGENET_MEAN)[:, None, None]) / torch.tensor(
-        encoder._IMAGENET_STD
+    inputs = (torch.tensor(PICTURES[28:]) / 255 - torch.tensor(scaling.IMAGENET_MEAN)[:, None, None]) / torch.tensor(
+        scaling.IMAGENET_STD
     )[:, None, None]
     if kind == "ViT":  # a classifier's checkpoint has no pooler
         model = transformers.ViTForImageClassification(transformers.ViTConfig(**TINY, **PATCHES)).eval()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fedley.core.errors import Refused
 from fedley.data.assembly import describe_shape, reassemble
 from fedley.data.backbones.extraction import Extraction
+from fedley.data.backbones.scaling import first_release_scaling, scaling_from, stated_scaling
 from fedley.data.backbones.weights import find_weights
 from fedley.data.dataset import Dataset
 
@@ -23,7 +24,8 @@ def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
         )
     weights = find_weights(backbone)
     splits = (dataset.train, dataset.test)
-    extraction = Extraction(weights, pixels, _black_and_white(dataset.encoding))
+    stated = stated_scaling(weights)
+    extraction = Extraction(weights, pixels, _black_and_white(dataset.encoding), stated or scaling_from({}))
     features = extraction.of_classes([(split.inputs, split.labels) for split in splits])
     train, test = (replace(split, inputs=inputs) for split, inputs in zip(splits, features, strict=True))
 
@@ -32,15 +34,19 @@ def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
         f"Inputs are {train.inputs.shape[1]:,} frozen features from the pretrained backbone {name} (revision "
         f"{weights.revision}), which saw each picture at {pixels}×{pixels} pixels."
     )
-    recorded = {"name": weights.name, "revision": weights.revision, "pixels": pixels}
+    recorded = {"name": weights.name, "revision": weights.revision, "pixels": pixels, "scaling": extraction.scaling}
     encoding = dataset.encoding | {"backbone": recorded}
-    return reassemble(dataset, train, test, encoding=encoding, notes=(*dataset.notes, sentence), pretrained=sentence)
+    notes = (*dataset.notes, sentence)
+    if stated is None:
+        notes += ("The backbone has no image processor's settings, so pictures were normalised as for ImageNet.",)
+    return reassemble(dataset, train, test, encoding=encoding, notes=notes, pretrained=sentence)
 
 
 def features_for_run(pictures: NDArray[Any], encoding: dict[str, Any]) -> NDArray[np.float32]:
     recorded = encoding["backbone"]
     weights = find_weights(recorded["name"], recorded["revision"])
-    return Extraction(weights, recorded["pixels"], _black_and_white(encoding)).of(pictures)
+    scaling = recorded.get("scaling") or first_release_scaling(weights)
+    return Extraction(weights, recorded["pixels"], _black_and_white(encoding), scaling).of(pictures)
 
 
 def _black_and_white(encoding: dict[str, Any]) -> list[float]:

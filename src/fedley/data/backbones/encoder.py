@@ -1,7 +1,6 @@
 """A transformers vision model as a function from pictures to features."""
 
 import inspect
-import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,21 +14,22 @@ from torch.nn import functional
 
 from fedley.core.errors import Refused, first_line
 from fedley.core.machine import permitted_cores
-from fedley.data.backbones.weights import PREPROCESSOR, BackboneWeights, require_transformers
+from fedley.data.backbones.scaling import Scaling
+from fedley.data.backbones.weights import BackboneWeights, require_transformers
 
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _PIXELS_AT_ONCE = 16 * 112**2
 
 
 class Encoder:
     """`value_range` holds the raw values of black and of white."""
 
-    def __init__(self, weights: BackboneWeights, pixels: int, value_range: Sequence[float]) -> None:
+    def __init__(self, weights: BackboneWeights, pixels: int, value_range: Sequence[float], scaling: Scaling) -> None:
         require_transformers()
         self._pixels, (self._black, self._white) = pixels, value_range
+        self._mean, self._std = torch.tensor([scaling["mean"], scaling["std"]])[:, :, None, None]
+        self._bgr = scaling["bgr"]
         try:
             self._model, self._has_pooler = _load(weights)
-            self._mean, self._std = _normalisation(weights)
         except Exception as error:  # transformers raises errors of many kinds
             raise Refused(
                 f"Cannot load the backbone {weights.name} ({first_line(error)}). Give a vision model that is "
@@ -49,7 +49,8 @@ class Encoder:
         values = (torch.tensor(pictures, dtype=torch.float32) - self._black) / (self._white - self._black or 1)
         values = functional.interpolate(values, (self._pixels,) * 2, mode="bicubic", antialias=True).clamp_(0, 1)
         # Grey pictures gain their three channels here.
-        outputs = self._model(pixel_values=(values - self._mean) / self._std, **self._options)
+        values = (values - self._mean) / self._std
+        outputs = self._model(pixel_values=values.flip(1) if self._bgr else values, **self._options)
         features: Tensor | None = outputs.get("pooler_output") if self._has_pooler else None
         if features is None:
             hidden = outputs.last_hidden_state
@@ -112,20 +113,6 @@ def _load(weights: BackboneWeights) -> tuple[nn.Module, bool]:
             if type(layer) is nn.Linear:
                 layer.__class__ = _OneDnnLinear
     return model.float().eval(), not report["missing_keys"]
-
-
-def _normalisation(weights: BackboneWeights) -> tuple[Tensor, Tensor]:
-    # transformers' own image processors need torchvision, and would crop.
-    file = weights.folder / PREPROCESSOR
-    stated = json.loads(file.read_bytes()) if file.is_file() else {}
-    mean, std = stated.get("image_mean", _IMAGENET_MEAN), stated.get("image_std", _IMAGENET_STD)
-    if not stated.get("do_normalize", True):
-        mean, std = 0, 1
-
-    def by_channel(values: Any) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32).expand(3)[:, None, None]
-
-    return by_channel(mean), by_channel(std)
 
 
 @contextmanager

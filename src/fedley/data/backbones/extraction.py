@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from fedley.core.errors import Refused
 from fedley.core.files import compact_json, replacing
 from fedley.core.places import cache_folder
+from fedley.data.backbones.scaling import Scaling
 from fedley.data.backbones.weights import BackboneWeights
 
 #: Raise this whenever the same pictures and weights would give other features.
@@ -33,6 +34,7 @@ class Extraction:
     pixels: int
     #: The raw values of black and of white.
     value_range: Sequence[float]
+    scaling: Scaling
 
     def of_classes(self, splits: Sequence[tuple[NDArray[Any], NDArray[np.int64]]]) -> list[Features]:
         """The features of each (pictures, labels). Chunks never span classes, and are saved."""
@@ -49,7 +51,7 @@ class Extraction:
         return _joined(chunks)
 
     def _file(self, pictures: NDArray[Any]) -> Path:
-        form = [FEATURES_FORMAT, [*map(float, self.value_range)], pictures.dtype.name, pictures.shape]
+        form = [FEATURES_FORMAT, [*map(float, self.value_range)], self.scaling, pictures.dtype.name, pictures.shape]
         digest = hashlib.sha256(compact_json(form).encode())
         digest.update(pictures.data)
         return cache_folder() / "features" / f"{self.weights.revision}-{self.pixels}" / f"{digest.hexdigest()[:32]}.npz"
@@ -59,7 +61,7 @@ class Extraction:
             return
         from fedley.data.backbones.encoder import Encoder, on_every_core
 
-        encode = Encoder(self.weights, self.pixels, self.value_range)
+        encode = Encoder(self.weights, self.pixels, self.value_range, self.scaling)
 
         def fill(chunk: _Chunk) -> int:
             # Another process may have come to it first.

@@ -1,5 +1,6 @@
 """Finding a backbone's files, in a folder or on the Hugging Face Hub, and telling which revision they are."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,9 +10,12 @@ from fedley.core.hub_models import MODEL_ID, download, files_digest, local_copy
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 _WEIGHTS = "model*.safetensors"
+#: A folder's revision covers these. A run records what the processor's file says instead.
+_MODEL_FILES = (CONFIG, PREPROCESSOR, _WEIGHTS, "model.safetensors.index.json")
 #: All that is ever downloaded or read: no code, and no pickle.
-_FILES = (CONFIG, PREPROCESSOR, _WEIGHTS, "model.safetensors.index.json")
+_FILES = (*_MODEL_FILES, PROCESSOR)
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,10 @@ def local_folder(backbone: str) -> Path | None:
     return folder.absolute() if backbone and folder.is_dir() else None
 
 
-def local_files(backbone: str) -> list[Path]:
+def local_files(backbone: str, patterns: tuple[str, ...] = _FILES) -> list[Path]:
     """The files that make up a folder's model. A hub id has none."""
     folder = local_folder(backbone)
-    return sorted(file for pattern in _FILES for file in folder.glob(pattern) if file.is_file()) if folder else []
+    return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file()) if folder else []
 
 
 def require_transformers() -> None:
@@ -42,7 +46,7 @@ def require_transformers() -> None:
 def find_weights(backbone: str, revision: str | None = None) -> BackboneWeights:
     """`backbone` is a folder, OWNER/NAME or OWNER/NAME@REVISION. `revision` is the one that a run recorded."""
     if folder := local_folder(backbone):
-        weights = BackboneWeights(str(folder), files_digest(local_files(backbone))[:40], folder)
+        weights = BackboneWeights(str(folder), files_digest(local_files(backbone, _MODEL_FILES))[:40], folder)
     elif hub_id := MODEL_ID.fullmatch(backbone):
         folder = _snapshot(hub_id["name"], revision or hub_id["revision"])
         weights = BackboneWeights(hub_id["name"], folder.name, folder)
@@ -67,6 +71,10 @@ def _is_complete(folder: Path) -> bool:
 
 def _snapshot(name: str, revision: str | None) -> Path:
     if folder := local_copy(name, revision, _FILES, _is_complete):
+        # The copy may have been downloaded without the processor's file.
+        if not any((folder / file).is_file() for file in (PREPROCESSOR, PROCESSOR)):
+            with suppress(Refused):
+                download("backbone", name, folder.name, [PROCESSOR])
         return folder
     require_transformers()
     return download("backbone", name, revision, _FILES)
