@@ -24,32 +24,16 @@ class Upload:
 
 def send(turn: Turn) -> Upload:
     """On the client. Its network is left with what is sent, and without its local tensors."""
-    method, conditions, network = turn.method, turn.data.conditions, turn.model()
-    rogue, layout = turn.client in conditions.rogue, network.layout
-    if not (method.alters_updates or rogue or layout.has_local):
-        return Upload(turn.group.model_bytes)
-    trained, start = network.weights(), turn.broadcast.weights
-    servers_own = layout.local_part(start)
-    layout.set_local(trained, servers_own)
-    if not (method.alters_updates or rogue):
-        return Upload(turn.group.model_bytes)
-
-    delta, buffers = trained.parameters - start.parameters, trained.buffers - start.buffers
-    for part in method.uploaders:
-        delta = part.upload(turn.seen_by(part), delta)
-        buffers = part.upload_buffers(turn.seen_by(part), buffers) if len(buffers) else buffers
-    if rogue:
-        delta = conditions.noise_for(turn.round, turn.client, delta)
-    torch.add(start.parameters, delta, out=trained.parameters)
-    if method.using("upload_buffers"):
-        torch.add(start.buffers, buffers, out=trained.buffers)
-    layout.set_local(trained, servers_own)
-    shared = network.shared(delta)
-    # No codec is asked to make sense of an update that the server will reject.
-    if not (method.codecs and len(shared) and is_finite(shared)):
-        return Upload(turn.group.model_bytes)
-    encoded = _encoded(turn, shared)
-    return Upload(turn.group.model_bytes - shared.nbytes + len(encoded), encoded)
+    network, start, sent = turn.model(), turn.broadcast.weights, Upload(turn.group.model_bytes)
+    if turn.method.alters_updates or turn.client in turn.data.conditions.rogue:
+        shared = network.shared(_alter(turn))
+        # No codec is asked to make sense of an update that the server will reject.
+        if turn.method.codecs and len(shared) and is_finite(shared):
+            encoded = _encoded(turn, shared)
+            sent = Upload(sent.nbytes - shared.nbytes + len(encoded), encoded)
+    if network.layout.has_local:
+        network.layout.set_local(network.weights(), network.layout.local_part(start))
+    return sent
 
 
 def receive(turn: Turn, upload: Upload) -> None:
@@ -58,6 +42,25 @@ def receive(turn: Turn, upload: Upload) -> None:
         network, start = turn.model(), turn.broadcast.weights.parameters
         shared = decode(turn.method.codecs, upload.encoded, len(network.shared(start)))
         torch.add(start, network.padded(shared.to(start)), out=network.parameters)
+
+
+def _alter(turn: Turn) -> Tensor:
+    """Pass the change through the `upload` hooks and back into the network. Returns that of the parameters."""
+    method, conditions, layout = turn.method, turn.data.conditions, turn.model().layout
+    trained, start = turn.model().weights(), turn.broadcast.weights
+    delta, buffers = (
+        layout.with_zeros(layout.shared_part(getattr(trained, vector) - getattr(start, vector), vector), vector)
+        for vector in ("parameters", "buffers")
+    )
+    for part in method.uploaders:
+        delta = part.upload(turn.seen_by(part), delta)
+        buffers = part.upload_buffers(turn.seen_by(part), buffers) if len(buffers) else buffers
+    if turn.client in conditions.rogue:
+        delta = conditions.noise_for(turn.round, turn.client, delta)
+    torch.add(start.parameters, delta, out=trained.parameters)
+    if method.using("upload_buffers"):
+        torch.add(start.buffers, buffers, out=trained.buffers)
+    return delta
 
 
 def _encoded(turn: Turn, values: Tensor) -> bytes:
