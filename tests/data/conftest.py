@@ -56,3 +56,16 @@ def picture():
         return content.getvalue()
 
     return picture
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """The folder of a text encoder with random weights, whose words are a to h, from id 4 on."""
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    folder, words = tmp_path_factory.mktemp("bert"), ["[UNK]", "[CLS]", "[SEP]", "[PAD]", *"abcdefgh", "[MASK]"]
+    (folder / "vocab.txt").write_text("\n".join(words))
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=16, pad_token_id=3, **sizes)
+    torch.manual_seed(0)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder

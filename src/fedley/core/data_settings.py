@@ -24,8 +24,17 @@ class DataSettings(BaseModel):
     target: Literal["auto", "multiclass", "multilabel", "regression"] = Field(
         "auto", description="What the label is: multiclass, multilabel, regression, or auto to tell from its values."
     )
-    inputs: Literal["auto", "features", "image", "sequence", "tokens"] = Field(
-        "auto", description="What arrays hold: features, image, sequence, tokens, or auto to go by shape and model."
+    inputs: Literal["auto", "features", "image", "sequence", "tokens", "text"] = Field(
+        "auto", description="What the data holds: features, image, sequence, tokens, text, or auto to tell."
+    )
+    text_column: str | None = Field(
+        None, description="The column to read as text. Several, separated by commas, are joined."
+    )
+    text_length: int | None = Field(
+        None,
+        ge=1,
+        le=8192,
+        description="The tokens that are kept of a text; if unset 128, 64 for a pretrained model, or a backbone's own.",
     )
     client_column: str | None = Field(
         None, description="The column that names each row's site. It replaces the simulated split."
@@ -69,7 +78,7 @@ class DataSettings(BaseModel):
         description=f"The side at which the backbone sees pictures; {USUAL_BACKBONE_PIXELS} if unset.",
     )
 
-    @field_validator("label", "ignore_columns", "categorical_columns", mode="before")
+    @field_validator("label", "text_column", "ignore_columns", "categorical_columns", mode="before")
     @classmethod
     def _join_columns(cls, value: Any) -> Any:
         return ",".join(map(str, value)) or None if isinstance(value, list | tuple) else value
@@ -100,6 +109,12 @@ class DataSettings(BaseModel):
             raise ValueError("rotation_step needs rotations, the number of domains. Add that, or leave it out.")
         if self.rotation_step and self.rotations and self.rotation_step * (self.rotations - 1) >= 360:
             raise ValueError(f"{self.rotations} rotations {self.rotation_step:g}° apart go full circle. Lower either.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if self.text_column is not None and self.inputs not in ("auto", "text"):
+            raise ValueError(f"text_column makes the inputs text, not {self.inputs}. Leave inputs out.")
         return self
 
     @model_validator(mode="after")

@@ -20,6 +20,8 @@ from fedley.data.dataset import Dataset
 from fedley.data.division import Division, divide
 from fedley.data.inputs import InputKind, holds_bytes, read_as, require_kind
 from fedley.data.portions import Chosen
+from fedley.data.text.lists import as_texts, holds_texts
+from fedley.data.text.samples import assemble_texts, with_text
 from fedley.data.truth import truth_of_arrays
 
 if TYPE_CHECKING:
@@ -37,6 +39,12 @@ def dataset_from_arrays(name: str, chosen: Chosen[SampleArrays], settings: DataS
 
     def divided(rows: NDArray[np.int64]) -> Division:
         return divide(truth.take(rows), sites and sites.take(rows), rows >= trained, asked=settings.target)
+
+    if settings.inputs == "text" or holds_texts(parts[0].x):
+        require_kind(name, settings.inputs, "text")
+        texts = [text for part in parts for text in as_texts(part.x, part.x_name)]
+        rows = with_text(texts, rows, name, notes)
+        return assemble_texts(name, [texts[row] for row in rows], divided(rows), notes, {"text": {}})
 
     if holds_pictures(parts[0].x):
         from fedley.data.pictures import decode_pictures

@@ -12,6 +12,7 @@ from fedley.data.assembly import REPEATS, assemble, reader_notes
 from fedley.data.dataset import Dataset
 from fedley.data.division import Groups, divide
 from fedley.data.labels import Coded, from_indices
+from fedley.data.text.samples import assemble_texts
 from fedley.streams.groups import renumbered
 
 
@@ -49,7 +50,10 @@ def with_fewer_classes(dataset: Dataset, count: int) -> Dataset:
     division = replace(division, held_out=dataset.held_out)
     notes = [f"Kept {count:,} of {total:,} classes.", *(note for note in reader_notes(dataset) if REPEATS not in note)]
     encoding = dataset.encoding | {"classes": list(labels.names)}
-    subset = assemble(dataset.name, np.concatenate([train.inputs, test.inputs]), division, notes, encoding)
+    if train.texts and test.texts:
+        subset = assemble_texts(dataset.name, [*train.texts, *test.texts], division, notes, encoding)
+    else:
+        subset = assemble(dataset.name, np.concatenate([train.inputs, test.inputs]), division, notes, encoding)
     return replace(subset, notes=tuple(dict.fromkeys(subset.notes)))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedley.data.graphs import Graphs
+from fedley.data.packed_texts import Texts
 from fedley.targets.target import Target
 
 
@@ -39,6 +40,8 @@ class Split:
     scaffolds: NDArray[np.int64] | None = None
     #: Samples with the same number, such as one patient's, are dealt out together.
     groups: NDArray[np.int64] | None = None
+    #: Texts that are yet to become token ids or features. Until then, `inputs` are their hashes.
+    texts: Texts | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,7 +53,7 @@ class Split:
 
     def take(self, rows: NDArray[Any]) -> "Split":
         taken: dict[str, Any] = {
-            field: value.take(rows) if isinstance(value, Graphs) else value[rows]
+            field: value.take(rows) if isinstance(value, Graphs | Texts) else value[rows]
             for field, value in vars(self).items()
             if value is not None
         }
@@ -59,13 +62,16 @@ class Split:
     def arrays(self) -> dict[str, NDArray[Any]]:
         """All that it holds, by name."""
         own = {field: value for field, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return own | (vars(self.graphs) if self.graphs else {})
+        return own | (vars(self.graphs) if self.graphs else {}) | (vars(self.texts) if self.texts else {})
 
     @staticmethod
     def from_arrays(arrays: dict[str, Any]) -> "Split":
         of_graphs = {field: arrays[field] for field in Graphs.__dataclass_fields__ if field in arrays}
-        own = {field: array for field, array in arrays.items() if field not in of_graphs}
-        return Split(**own, graphs=Graphs(**of_graphs) if of_graphs else None)
+        of_texts = {field: arrays[field] for field in Texts.__dataclass_fields__ if field in arrays}
+        own = {field: array for field, array in arrays.items() if field not in of_graphs | of_texts}
+        return Split(
+            **own, graphs=Graphs(**of_graphs) if of_graphs else None, texts=Texts(**of_texts) if of_texts else None
+        )
 
 
 @dataclass(frozen=True)
@@ -142,5 +148,10 @@ def row_numbers(count: int) -> tuple[str, ...]:
 
 
 def vocabulary_of(encoding: dict[str, Any]) -> int | None:
-    """One more than the largest id in training, if the inputs are token ids."""
+    """One more than the largest id in training, or that a text's tokenizer has, if the inputs are token ids."""
     return int(encoding["range"][1]) + 1 if encoding.get("dtype") in ("int32", "int64") else None
+
+
+def padding_of(encoding: dict[str, Any]) -> int | None:
+    """The id that follows a text's own, if the inputs are the tokens of texts."""
+    return int(encoding["tokenizer"]["padding"]) if "tokenizer" in encoding else None

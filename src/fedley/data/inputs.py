@@ -10,7 +10,7 @@ from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused
 from fedley.data import limits
 
-InputKind = Literal["features", "image", "sequence", "tokens"]
+InputKind = Literal["features", "image", "sequence", "tokens", "text"]
 
 #: Even of bytes, a strip narrower than this is no picture.
 _NARROWEST_PICTURE = 8
@@ -75,5 +75,7 @@ def kind_in_run(encoding: dict[str, Any]) -> InputKind:
 def require_kind(name: str, asked: str, kind: InputKind) -> None:
     """For a source that can hold nothing else."""
     if asked not in ("auto", kind):
-        holds = "pictures" if kind == "image" else "a table's columns"
+        holds = {"image": "pictures", "text": "texts", "features": "a table's columns"}[kind]
+        if asked == "text":
+            raise Refused(f"--inputs text is for texts, and {name} holds {holds}. Leave it out.")
         raise Refused(f"--inputs {asked} is for arrays, and {name} holds {holds}. Leave it out, or give an .npz file.")

@@ -14,6 +14,7 @@ from fedley.data import labels
 from fedley.data.array_keys import choose_arrays
 from fedley.data.arrays import assemble_resized, dataset_from_arrays
 from fedley.data.backbones.dataset import with_features
+from fedley.data.backbones.tokenizer import tokenizer_files
 from fedley.data.backbones.weights import local_files, local_folder
 from fedley.data.cache import cached
 from fedley.data.class_subset import with_fewer_classes
@@ -35,10 +36,12 @@ from fedley.data.named import (
 from fedley.data.official import OfficialSet, read_official
 from fedley.data.rotations import with_rotations
 from fedley.data.sources import Source, locate
+from fedley.data.text.tokens import with_tokens
 from fedley.data.truth import require_classes
 
 _TABLE_SETTINGS = (
     "label",
+    "text_column",
     "client_column",
     "domain_column",
     "group_column",
@@ -53,23 +56,38 @@ _MADE_HERE = (DIGITS, TOY_MOLECULES)
 _REFINEMENTS = ("classes", "rotations", "rotation_step", "backbone")
 
 
-def load_dataset(settings: DataSettings, given: object | None = None, given_test: object | None = None) -> Dataset:
-    """Read the data that `settings` name. `given` and `given_test` (arrays, tables, Datasets) stand in for paths."""
+def load_dataset(
+    settings: DataSettings, given: object | None = None, given_test: object | None = None, model: str | None = None
+) -> Dataset:
+    """Read the data that `settings` name. `given` and `given_test` (arrays, tables, Datasets) stand in for paths.
+
+    `model` is the pretrained model, if any, whose tokenizer is used for texts.
+    """
     if settings.backbone is not None:
         settings = settings.model_copy(update={"backbone_pixels": settings.backbone_pixels or USUAL_BACKBONE_PIXELS})
     if given is None and settings.data in MOLECULE_SETS:
         require_rdkit()  # before any download
     test = given_test if given_test is not None or settings.test_data is None else locate(settings.test_data)
     if given is not None:
-        return _refined(_read(given, test, settings), settings)
+        return _tokenized(_refined(_read(given, test, settings), settings), settings, model)
     source = Source(settings.data, Path(), []) if settings.data in _MADE_HERE else _apart(locate(settings.data), test)
     sources = [source, test] if isinstance(test, Source) else [source]
     with refusing_unreadable(source.root):
         if given_test is not None:
-            return _refined(_read(source, test, settings), settings)
+            return _tokenized(_refined(_read(source, test, settings), settings), settings, model)
         place = [text for each in sources for text in (each.name, str(each.root))]
         files = [file for each in sources for file in each.files]
-        return _load_cached(place, files, lambda: _read(source, test, settings), settings)
+        dataset = _load_cached(place, files, lambda: _read(source, test, settings), settings)
+        if not dataset.train.texts:
+            return _tokenized(dataset, settings, model)
+        identity = [place, settings.model_dump(include=set(DataSettings.model_fields)), "tokens", model]
+        return cached(identity, files + tokenizer_files(model or ""), lambda: _tokenized(dataset, settings, model))
+
+
+def _tokenized(dataset: Dataset, settings: DataSettings, model: str | None) -> Dataset:
+    if "text" not in dataset.encoding and settings.text_length is not None:
+        raise Refused(f"--text-length is for texts, and {dataset.name} has none. Leave it out, or give --text-column.")
+    return with_tokens(dataset, model, settings.text_length) if dataset.train.texts else dataset
 
 
 def _apart(source: Source, test: object) -> Source:

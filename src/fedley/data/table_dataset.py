@@ -31,6 +31,8 @@ from fedley.data.tables.picture_column import find_picture_column, pictures_in
 from fedley.data.tables.roles import listed, read_roles
 from fedley.data.tables.table import Table, stack
 from fedley.data.tables.words import read_words
+from fedley.data.text.columns import read_texts, text_columns
+from fedley.data.text.samples import assemble_texts, with_text
 from fedley.data.truth import Truth, truth_of_arrays
 
 _USUAL_LABELS = ("label", "labels", "fine_label", "target", "class", "y")
@@ -45,6 +47,7 @@ def dataset_from_tables(
     notes: Sequence[str] = (),
 ) -> Dataset:
     expected = [SMILES, *({settings.label, *settings.label.split(",")} if settings.label else _USUAL_LABELS)]
+    expected += {settings.text_column, *settings.text_column.split(",")} if settings.text_column else ()
     ignored = [column.strip() for column in (settings.ignore_columns or "").split(",") if column.strip()]
     read: dict[int, Table] = {}
 
@@ -77,6 +80,7 @@ def dataset_from_tables(
     table, sizes = stack(tables), [*map(len, tables)]
     if sites := chosen.site_names():
         free = [*listed(table, settings.categorical_columns, "--categorical-columns"), *map(table.find, ignored)]
+        free += listed(table, settings.text_column, "--text-column")
         checked = [column for column in table.columns if column not in free and not is_id_name(column)]
         check_kinds(table, [each.name for each in tables], sizes, checked)
         column = pa.chunked_array([pa.array(sites).take(np.arange(len(sites)).repeat(sizes))])
@@ -141,6 +145,14 @@ def _dataset(
     def divided(rows: NDArray[np.intp]) -> Division:
         return roles.divide(truth, rows)
 
+    if read_as_text := text_columns(roles, settings):
+        texts = read_texts(table, read_as_text)
+        others = [column for column in columns if column not in read_as_text]
+        notes.append(f"Text: {some_of(read_as_text)}." + f" Left out: {some_of(others)}." * bool(others))
+        rows = with_text(texts, rows, name, notes)
+        encoding = {"text": {"columns": read_as_text}, "sheet": settings.sheet}
+        return assemble_texts(name, [texts[row] for row in rows], divided(rows), notes, encoding)
+
     if pictures := find_picture_column(table, columns):
         require_kind(name, settings.inputs, "image")
         decoded = decode_pictures(
@@ -167,6 +179,8 @@ def _dataset(
 
 
 def _smiles_column(table: Table, settings: DataSettings) -> str | None:
+    if settings.text_column is not None or settings.inputs == "text":
+        return None
     return find_smiles(table, listed(table, settings.ignore_columns, "--ignore-columns"))
 
 

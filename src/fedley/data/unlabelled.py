@@ -40,6 +40,10 @@ def read_unlabelled(source: str | Path | object, encoding: dict[str, Any]) -> Un
         from fedley.data.unlabelled_molecules import read_molecules
 
         return read_molecules(source, encoding)
+    if "text" in encoding:
+        from fedley.data.unlabelled_texts import find_texts
+
+        return find_texts(source, encoding).as_inputs(encoding)
     if isinstance(source, os.PathLike):
         found = _from_files(locate_path(Path(source)), encoding)
     elif not isinstance(source, str):

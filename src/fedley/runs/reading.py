@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedley.core.errors import Refused
 from fedley.data import Dataset, load_dataset
+from fedley.data.backbones.tokenizer import is_pretrained
 from fedley.data.dataset import vocabulary_of
 from fedley.data.inputs import overruled_note
 from fedley.models import MODELS, SEQUENCE_MODELS, ModelFunction, find_model
@@ -12,7 +13,8 @@ from fedley.runs.request import Request
 
 def read_data(request: Request) -> Dataset:
     settings = request.settings
-    guessed = load_dataset(settings, request.data, request.test_data)
+    pretrained = settings.model if settings.model not in MODELS and is_pretrained(settings.model) else None
+    guessed = load_dataset(settings, request.data, request.test_data, pretrained)
     if (kind := guessed.encoding.get("could_be")) is None:
         return guessed
 

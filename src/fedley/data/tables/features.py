@@ -1,6 +1,7 @@
 """What each column is, and how it becomes inputs: numbers with their gaps filled, categories one-hot."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,13 +21,14 @@ from fedley.data.tables.identifiers import is_id_name
 from fedley.data.tables.layout import SMILES_LIKE
 from fedley.data.tables.numbers import GAP_WORDS, NumberReader, Numbers, is_text
 from fedley.data.tables.table import Table, is_numeric, name_key
-from fedley.data.tables.words import read_words
+from fedley.data.tables.words import holds_free_text, read_words
 
 #: {"column", "position", "fill"} for numbers and {"column", "position", "categories"} for categories.
 Feature = dict[str, Any]
 Cells = NDArray[np.float32] | Words
 
 _FEW_VALUES = 20
+_FREE_TEXT = "free text or ids"
 # The years 2000 to 2040, as spreadsheets count days.
 _SERIAL_DATES = (36_526, 51_501)
 _NO_NAME = re.compile(r"unnamed column \d+|Unnamed: \d+|__index_level_\d+__")
@@ -91,6 +93,12 @@ def learn_features(
         features.append(feature)
 
     reasons = "; ".join(f"{some_of(names)} ({reason})" for reason, names in left_out.items())
+    texts = [column for column in columns if column in left_out.get(_FREE_TEXT, ()) and holds_free_text(table, column)]
+    if texts and not features:
+        raise Refused(
+            f"All that {table.name} has to learn from is free text, in {some_of(texts)}. To learn from that, give "
+            f"--text-column {shlex.quote(','.join(texts))} and --model lstm, or a text encoder as --backbone."
+        )
     if not features:
         raise Refused(
             f"{table.name} has no column to learn from{': ' if reasons else ''}{reasons}. "
@@ -98,6 +106,8 @@ def learn_features(
         )
     inputs, gap_notes = encode(features, cells, len(rows))
     left_out_notes = [f"Left out: {reasons}."] if reasons else []
+    if texts:
+        left_out_notes.append(f"To learn from the text instead, give --text-column {shlex.quote(','.join(texts))}.")
     return Encoded(inputs, features, [*_describe(features), *left_out_notes, *reader.notes, *notes, *gap_notes])
 
 
@@ -186,7 +196,7 @@ def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[n
     if mostly_distinct and len(said) > _FEW_VALUES and _are_smiles(said):
         return "SMILES, it seems: name the column smiles to learn from the molecules"
     if (mostly_distinct and len(used) > _FEW_VALUES) or len(used) == len(rows):
-        return "free text or ids"
+        return _FREE_TEXT
     if len(used) >= limits.MAX_CATEGORIES:
         return f"{limits.MAX_CATEGORIES:,} or more different values"
     return words

@@ -28,14 +28,21 @@ from fedley.data.tables.words import read_words
 
 
 def unlabelled_from_files(members: Sequence[Member], encoding: dict[str, Any]) -> Unlabelled:
+    table, notes = read_new_table(members, encoding, [feature["column"] for feature in encoding.get("features", ())])
+    found = _from_table(table, encoding)
+    return replace(found, notes=(*notes, *found.notes))
+
+
+def read_new_table(
+    members: Sequence[Member], encoding: dict[str, Any], expected: Sequence[str]
+) -> tuple[Table, list[str]]:
+    """`expected` are the columns that the run used."""
     chosen, notes = to_predict_on(members)
-    expected = [feature["column"] for feature in encoding.get("features", ())]
     header: Header = "no_header" not in encoding if expected else "auto"
     table = read_tables(chosen, expected, usual_sheet=encoding.get("sheet"), header=header)
     if "no_header" in encoding and not table.has_header:
         table = _numbered_as_in_training(table, **encoding["no_header"])
-    found = _from_table(table, encoding)
-    return replace(found, notes=(*notes, *found.notes))
+    return table, notes
 
 
 def _numbered_as_in_training(table: Table, columns: int, label: Sequence[str]) -> Table:

@@ -1,12 +1,18 @@
 """Columns read as words: labels, sites and categories."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedley.core.errors import Refused
 from fedley.data.spellings import Words, merge_spellings, tidy
+from fedley.data.tables.numbers import is_text
 from fedley.data.tables.table import Table, is_numeric
+
+#: Three words, or some Chinese or Japanese.
+_PHRASE = re.compile(r"[^\W\d]\S{0,40}\s+[^\W\d]\S{0,40}\s+[^\W\d]|[\u3040-\u9fff]{6}")
 
 
 def read_words(table: Table, column: str) -> Words:
@@ -30,3 +36,10 @@ def _as_text(cells: pa.ChunkedArray, column: str) -> pa.ChunkedArray:
         return cells.cast(pa.large_string()).fill_null("")
     except pa.ArrowException:
         raise Refused(f"Column {column!r} holds {cells.type}, not a word or number a row. Leave it out.") from None
+
+
+def holds_free_text(table: Table, column: str) -> bool:
+    """Whether most cells have several words, and differ."""
+    cells = table.columns[column]
+    texts = [text for text in cells[:1000].to_pylist() if text] if is_text(cells.type) else []
+    return 2 * len({text for text in texts if _PHRASE.search(text)}) > len(texts)
