@@ -30,8 +30,8 @@ from fedley.data.tables.numbers import NumberReader
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
 from fedley.data.tables.roles import listed, read_roles
 from fedley.data.tables.table import Table, stack
+from fedley.data.tables.text_columns import read_texts, text_columns
 from fedley.data.tables.words import read_words
-from fedley.data.text.columns import read_texts, text_columns
 from fedley.data.text.samples import assemble_texts, with_text
 from fedley.data.truth import Truth, truth_of_arrays
 
