@@ -19,7 +19,7 @@ CHEAP = {
 NEED_BATCH_NORM = ("fedbn", "target")
 ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
-COMPOSED += ["fedper+topk+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
+COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
 
 
 def normed(input_shape, outputs):

@@ -80,7 +80,9 @@ def test_a_study_tabulates_and_draws_the_weights(tmp_path):
 
 def test_a_study_draws_the_arms_with_a_clock_at_their_mean_times(tmp_path):
     slower = BY_LOSS | {"records": {1: {"simulated_seconds": 4.0}, 2: {"simulated_seconds": 9.0}}}
-    (plot,) = setting_plots.curves(comparison(tmp_path, central=[BY_SIZE] * 2, fedlbw=[BY_LOSS, slower]), by_clock=True)
+    (plot,) = setting_plots.curves(
+        comparison(tmp_path, central=[BY_SIZE] * 2, fedlbw=[BY_LOSS, slower]), "simulated_seconds"
+    )
     (line,) = plot.figure.axes[0].lines
     assert line.get_xydata().tolist() == [[3, 50], [7, 80]]
 
@@ -88,4 +90,4 @@ def test_a_study_draws_the_arms_with_a_clock_at_their_mean_times(tmp_path):
 def test_a_study_by_size_and_without_a_clock_says_nothing_of_them(tmp_path):
     study = comparison(tmp_path, fedavg=[BY_SIZE], fedprox=[BY_SIZE, "failed"])
     assert not study_weights.weights_table(study).rows
-    assert not [*study_weights.against_shares(study), *setting_plots.curves(study, by_clock=True)]
+    assert not [*study_weights.against_shares(study), *setting_plots.curves(study, "simulated_seconds")]

@@ -59,7 +59,10 @@ METHODS = _FIRST | {
     "fedper": "fedley.methods.fedper:FedPer",
     "fedrep": "fedley.methods.fedrep:FedRep",
     "finetune": "fedley.methods.finetune:Finetune",
+    "float16": "fedley.methods.float16:Float16",
     "local": "fedley.methods.local:Local",
+    "qsgd": "fedley.methods.qsgd:QSGD",
+    "signsgd": "fedley.methods.signsgd:SignSGD",
     "topk": "fedley.methods.topk:TopK",
 }
 LATER_NAMES = METHODS.keys() - _FIRST.keys()

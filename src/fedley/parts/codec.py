@@ -34,6 +34,10 @@ class Codec(Part):
         """The vector of `size` values that the server takes the bytes for."""
         raise NotImplementedError
 
+    def _why_no_feedback(self) -> str | None:
+        """A cause and a remedy, if what this codec loses can be larger than what it was given."""
+        return None
+
 
 def encode(codecs: Sequence[tuple[Codec, Client]], values: Tensor) -> bytes:
     if not codecs:

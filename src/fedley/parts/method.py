@@ -96,6 +96,9 @@ class Method:
         for first, second in pairwise(self.codecs):
             if first.upload_phase == second.upload_phase:
                 raise Refused(f"{first.name} and {second.name} both {first.upload_phase} the update. Keep one of them.")
+        if carrier := next((codec for codec in self.codecs if codec.feedback), None):
+            for reason in filter(None, (codec._why_no_feedback() for codec in self.codecs)):
+                raise Refused(f"Error feedback would diverge. {reason}, or set {carrier.name}.feedback=false.")
         if self.codecs and (holder := self.holder("round")):
             raise Refused(f"{holder.name}'s clients send no update for {self.codecs[0].name} to compress. Keep one.")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
 from fedley.report.plotting import BLUE, GREY, VERMILION, Styles
@@ -35,6 +36,25 @@ def plot_weights(panels: Sequence[Axes], runs: Sequence[Mapping[str, Sequence[tu
         panel.margins(0.05, 0.12)
     legend = {kind: style for kind, style in _KIND_STYLES.items() if any(kinds[kind] for kinds in runs)}
     return {} if list(legend) == [KINDS[0]] else legend
+
+
+def plot_seeds(panel: Axes, seeds: NDArray[np.float64], style: Mapping[str, Any]) -> None:
+    """A small mark for each row, and a large one for their mean."""
+    style = {**style, "linestyle": "none"}
+    panel.plot(*seeds.T, **style, markersize=3, alpha=0.4, markeredgewidth=0)
+    panel.plot(*seeds.mean(axis=0), **style, markersize=6, markeredgecolor="white", markeredgewidth=0.5, zorder=3)
+
+
+def amount_axis(panel: Axes, amounts: Sequence[float], unit: str) -> None:
+    """From zero, so that twice the amount lies twice as far, or in logs if that would hide the small amounts."""
+    least, most = min(amounts, default=0), max(amounts, default=0)
+    if 0 < 10 * least < most:
+        panel.set_xscale("log")
+        panel.xaxis.set_major_locator(LogLocator(subs=(1,) if most > 30 * least else (1, 3), numticks=5))
+        panel.xaxis.set_minor_locator(NullLocator())
+    else:
+        panel.update_datalim([(0, 0)], updatey=False)
+    panel.xaxis.set_major_formatter(EngFormatter(unit) if unit else "{x:,g}")
 
 
 def mark_stages(panel: Axes, ends: Sequence[float]) -> None:

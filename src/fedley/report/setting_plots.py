@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from fedley.report.comparison import ArmResults, Comparison, Setting
-from fedley.report.panels import mark_stages
+from fedley.report.panels import amount_axis, mark_stages, plot_seeds
 from fedley.report.plotting import (
     GREY,
     MOST_ARMS_DRAWN,
@@ -17,9 +17,7 @@ from fedley.report.plotting import (
     Styles,
     add_legend,
     arm_styles,
-    panel_grid,
     small_multiples,
-    wrapped,
 )
 from fedley.report.run_facts import stage_ends
 from fedley.report.scores import AFA, B10, CLIENT_MEAN, Score, basic_score, score_named
@@ -27,9 +25,15 @@ from fedley.report.statistics import differences_by_seed, estimate, evenly_space
 from fedley.report.wording import one_line
 
 _MOST_PANELS = 9
-_MOST_COST_ROWS = 4
 _MOST_DIFFERENCES = 40
 _MOST_CURVE_POINTS = 500
+
+#: What a curve can run along, by its key in a round's record: the figure's name, the axis, and the caption's words.
+_CURVE_AXES = {
+    "round": ("curves", "Round", "round"),
+    "simulated_seconds": ("clock", "Simulated time (s)", "the simulated clock"),
+    "bytes_up": ("uploads", "Uploaded so far", "the bytes uploaded"),
+}
 
 Reading = Callable[[Any], float | None]
 
@@ -81,12 +85,14 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     yield Plot("differences", figure, caption + note)
 
 
-def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
-    """Against the round, or against the simulated clock for the arms that have one."""
+def curves(comparison: Comparison, along: str = "round") -> Iterator[Plot]:
+    """Against the round, or against a cost for the arms that have it."""
+    name, x_title, words = _CURVE_AXES[along]
+    by_round = along == "round"
     styles, arms_note = drawn_arms(comparison)
 
     def arms_of(setting: Setting) -> list[ArmResults]:
-        return [arm for arm in setting.scored if arm.label in styles and (not by_clock or _has_clock(arm))]
+        return [arm for arm in setting.scored if arm.label in styles and (by_round or _has_cost(arm, along))]
 
     settings, note = drawn_settings(list(filter(arms_of, comparison.scored_settings)), _MOST_PANELS)
     if not settings:
@@ -94,14 +100,13 @@ def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
     # One that some runs' rounds lack gives way to the basic score.
     followed = {one.followed for one in settings}
     score = followed.pop() if len(followed) == 1 else basic_score(settings[0].summary)
-    lines = [[(arm, *_curve(arm, score, by_clock)) for arm in arms_of(one)] for one in settings]
+    lines = [[(arm, *_curve(arm, score, along)) for arm in arms_of(one)] for one in settings]
     if not any(len(rounds) > 1 for panel_lines in lines for _, rounds, _ in panel_lines):
         return
-    x_title = "Simulated time (s)" if by_clock else "Round"
     figure, panels = small_multiples(_titles(settings), x_title, score.axis, height=2.0, share_y=not score.has_units)
     staged = False
     for panel, panel_lines in zip(panels, lines, strict=True):
-        panel.xaxis.set_major_locator(MaxNLocator(5, integer=not by_clock, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=by_round, steps=[1, 2, 5, 10]))
         for place, (arm, rounds, by_seed) in enumerate(panel_lines):
             style, mean = styles[arm.label], by_seed.mean(axis=0)
             # Staggered, so that the markers of curves that coincide do not hide each other.
@@ -110,7 +115,9 @@ def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
             if len(by_seed) > 1:
                 sd = by_seed.std(axis=0, ddof=1)
                 panel.fill_between(rounds, mean - sd, mean + sd, color=style["color"], alpha=0.13, linewidth=0)
-        ends = () if by_clock else _stage_ends([arm for arm, _, _ in panel_lines])
+        if along == "bytes_up":
+            amount_axis(panel, [place for _, places, _ in panel_lines for place in places], "B")
+        ends = _stage_ends([arm for arm, _, _ in panel_lines]) if by_round else ()
         mark_stages(panel, ends)
         staged = staged or bool(ends)
     for panel in panels:
@@ -118,11 +125,11 @@ def curves(comparison: Comparison, *, by_clock: bool = False) -> Iterator[Plot]:
         panel.set_ylim(max(low, least), min(high, 1.005 * most))
     drawn = {arm.label for panel_lines in lines for arm, _, _ in panel_lines}
     add_legend(figure, {label: style for label, style in styles.items() if label in drawn})
-    caption = f"{score.title} on held-out samples by " + ("the simulated clock" if by_clock else "round")
+    caption = f"{score.title} on held-out samples by {words}"
     caption += ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
-    caption += " Each round stands at its mean time." if by_clock and comparison.seed_count > 1 else ""
+    caption += " Each round stands at its mean over the seeds." if not by_round and comparison.seed_count > 1 else ""
     caption += " Dotted lines end stages." if staged else ""
-    yield Plot("clock" if by_clock else "curves", figure, caption + note + arms_note)
+    yield Plot(name, figure, caption + note + arms_note)
 
 
 def worst_clients(comparison: Comparison) -> Iterator[Plot]:
@@ -148,44 +155,12 @@ def worst_clients(comparison: Comparison) -> Iterator[Plot]:
     add_legend(figure, styles, lines=False)
     caption = (
         "The worst tenth of clients against the average. They do as well as the average on the grey line, "
-        f"and worse below it.{_marks(comparison)}"
+        f"and worse below it.{marks_note(comparison)}"
     )
     yield Plot("worst-clients", figure, caption + note + arms_note)
 
 
-def costs(comparison: Comparison) -> Iterator[Plot]:
-    if not comparison.scored_settings:
-        return
-    settings, note = drawn_settings(comparison.scored_settings, _MOST_COST_ROWS)
-    styles, arms_note = drawn_arms(comparison)
-    columns: list[tuple[str, str, Reading]] = [
-        ("Traffic, up and down", "B", lambda summary: summary["bytes_up"] + summary["bytes_down"]),
-        ("Training time (s)", "", lambda summary: summary["train_seconds"]),
-    ]
-    if any(summary.get("synthetic_samples") for summary in comparison.summaries):
-        columns.insert(1, ("Synthetic samples", "", lambda summary: summary["synthetic_samples"]))
-    figure, panels = panel_grid(len(settings), len(columns), height=1.6, share_x="col", share_y="row")
-    for at, panel in enumerate(panels):
-        setting, (title, unit, reading) = settings[at // len(columns)], columns[at % len(columns)]
-        _scatter(panel, setting, styles, reading, _as_shown(setting.score))
-        # From zero, so that a cost twice as large lies twice as far.
-        panel.update_datalim([(0, 0)], updatey=False)
-        panel.xaxis.set_major_formatter(EngFormatter(unit) if unit else "{x:,g}")
-        if at % len(columns) == 0:
-            panel.set_ylabel(setting.score.axis)
-            panel.set_title(wrapped(setting.label, 90), loc="left")
-        if at >= len(panels) - len(columns):
-            panel.set_xlabel(title)
-    add_legend(figure, styles, lines=False)
-    caption = (
-        f"The final score against what it cost; {'down' if settings[0].score.lower_is_better else 'up'} and left is "
-        f"better.{_marks(comparison)} "
-        "Time is wall time, so it depends on what else the machine was doing."
-    )
-    yield Plot("costs", figure, caption + note + arms_note)
-
-
-def _marks(comparison: Comparison) -> str:
+def marks_note(comparison: Comparison) -> str:
     return " Large marks are means, small ones seeds." if comparison.seed_count > 1 else ""
 
 
@@ -214,25 +189,16 @@ def _scatter(panel: Axes, setting: Setting, styles: Styles, read_x: Reading, rea
         pairs = [(read_x(outcome.summary), read_y(outcome.summary)) for outcome in arm.finished]
         seeds = np.array([pair for pair in pairs if None not in pair], dtype=float)
         if arm.label in styles and len(seeds):
-            style: dict[str, Any] = styles[arm.label] | {"linestyle": "none"}
-            panel.plot(*seeds.T, **style, markersize=3, alpha=0.4, markeredgewidth=0)
-            panel.plot(
-                *seeds.mean(axis=0),
-                **style,
-                markersize=6,
-                markeredgecolor="white",
-                markeredgewidth=0.5,
-                zorder=3,
-            )
+            plot_seeds(panel, seeds, styles[arm.label])
     panel.margins(0.08, 0.12)
 
 
-def _has_clock(arm: ArmResults) -> bool:
-    return len(arm.by_seed("simulated_seconds")) == len(arm.finished)
+def _has_cost(arm: ArmResults, key: str) -> bool:
+    return all(outcome.summary.get(key) for outcome in arm.finished)
 
 
-def _curve(arm: ArmResults, score: Score, by_clock: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The rounds that every seed evaluated, or their mean times, and the score in them as seed × round."""
+def _curve(arm: ArmResults, score: Score, along: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The rounds that every seed evaluated, or their mean costs, and the score in them as seed × round."""
     seeds = [
         {record["round"]: record for record in outcome.run.rounds if record.get(score.key) is not None}
         for outcome in arm.finished
@@ -242,7 +208,7 @@ def _curve(arm: ArmResults, score: Score, by_clock: bool) -> tuple[NDArray[np.fl
     rounds = [shared[at] for at in evenly_spaced(len(shared), _MOST_CURVE_POINTS)]
     places, scores = (
         np.array([[seed[number][key] for number in rounds] for seed in seeds], dtype=float)
-        for key in ("simulated_seconds" if by_clock else "round", score.key)
+        for key in (along, score.key)
     )
     return places.mean(axis=0), score.scale * scores
 

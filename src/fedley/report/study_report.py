@@ -13,7 +13,16 @@ from fedley.core.files import write_file
 from fedley.core.text import counted
 from fedley.records.run import REPORT
 from fedley.records.study import RESULTS, Claims
-from fedley.report import answer, claim_results, client_gains, grid_plots, setting_plots, study_tables, study_weights
+from fedley.report import (
+    answer,
+    claim_results,
+    client_gains,
+    grid_plots,
+    setting_plots,
+    study_tables,
+    study_weights,
+    trade_offs,
+)
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_claims, read_studies, read_title
 from fedley.report.page import (
@@ -153,10 +162,15 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
         + plots(grid_plots.ranking(comparison))
         + table(study_tables.ranks_table(comparison)),
         "The worst clients": plots(setting_plots.worst_clients(comparison)),
-        "Learning": plots(setting_plots.curves(comparison)) + plots(setting_plots.curves(comparison, by_clock=True)),
+        "Learning": plots(setting_plots.curves(comparison)),
+        "Bytes and waiting": plots(trade_offs.network(comparison))
+        + plots(setting_plots.curves(comparison, "bytes_up") if trade_offs.compresses(comparison) else ())
+        + plots(setting_plots.curves(comparison, "simulated_seconds"))
+        + table(study_tables.to_target_table(comparison)),
+        "Privacy": plots(trade_offs.privacy(comparison)),
         "The clients’ weights": plots(study_weights.against_shares(comparison))
         + table(study_weights.weights_table(comparison)),
-        "Costs": plots(setting_plots.costs(comparison)) + table(study_tables.costs_table(comparison)),
+        "Costs": plots(trade_offs.costs(comparison)) + table(study_tables.costs_table(comparison)),
         "What each method assumes": table(study_tables.assumptions_table(comparison)),
         "Tuning": table(study_tables.tuning_table(comparison)),
         "Settings": table(study_tables.settings_table(comparison)),

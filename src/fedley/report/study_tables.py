@@ -7,7 +7,7 @@ from typing import Any
 from fedley.core.settings import EXECUTION_KEYS
 from fedley.core.text import counted, format_bytes, format_seconds
 from fedley.records.study import Tuned
-from fedley.report import answer
+from fedley.report import answer, trade_offs
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.outcomes import Outcome, Study
 from fedley.report.run_facts import flags
@@ -166,14 +166,32 @@ def costs_table(comparison: Comparison) -> ReportTable:
             return []
         score, target = setting.followed, _target(comparison, setting)
         spent = (spell(mean.mean) if (mean := arm.estimate(key)) else NO_VALUE for _, key, spell in costs)
-        return [score.text(target), NO_VALUE if target is None else _rounds_to_reach(arm, score, target), *spent]
+        return [score.text(target), _spent_to_reach(arm, score, target, "round", decimals), *spent]
 
-    tracked = listed([*dict.fromkeys(one.followed.name for one in comparison.scored_settings)], conjunction="or")
-    caption = f"Means over the seeds. A run reaches the target in the first evaluated round with that {tracked}."
-    if comparison.index.target_score is None:
-        caption += f" The target is 5% worse than the baseline’s mean final {tracked}."
     header = ["Target", "Rounds to reach it", *(title for title, _, _ in costs)]
-    return by_arm(comparison, header, cells, caption, "costs")
+    return by_arm(comparison, header, cells, _target_caption(comparison), "costs")
+
+
+def to_target_table(comparison: Comparison) -> ReportTable:
+    """What each arm had spent when it first reached the target, if the arms differ in more than rounds."""
+    has_clock = any(map(trade_offs.CLOCK.of, comparison.summaries))
+    if not (has_clock or trade_offs.compresses(comparison)):
+        return ReportTable((), ())
+    costs: list[tuple[str, str, Callable[[float], str]]] = [
+        ("Rounds", "round", decimals),
+        ("Upload", "bytes_up", format_bytes),
+        ("Download", "bytes_down", format_bytes),
+        *[("Simulated time", "simulated_seconds", format_seconds)] * has_clock,
+    ]
+
+    def cells(setting: Setting, arm: ArmResults) -> list[str]:
+        if not arm.finished:
+            return []
+        score, target = setting.followed, _target(comparison, setting)
+        return [score.text(target), *(_spent_to_reach(arm, score, target, key, spell) for _, key, spell in costs)]
+
+    caption = f"What it took to reach the target. {_target_caption(comparison)}"
+    return by_arm(comparison, ["Target", *(title for title, _, _ in costs)], cells, caption, "to-target")
 
 
 def assumptions_table(comparison: Comparison) -> ReportTable:
@@ -374,13 +392,27 @@ def _target(comparison: Comparison, setting: Setting) -> float | None:
     return target if score.has_units else math.floor(round(100 * target, 6)) / 100
 
 
-def _rounds_to_reach(arm: ArmResults, score: Score, target: float) -> str:
-    firsts = [score.first_round(outcome.run.rounds, target) for outcome in arm.finished if outcome.run]
-    reached = estimate(firsts)
-    if reached is None:
+def _target_caption(comparison: Comparison) -> str:
+    tracked = listed([*dict.fromkeys(one.followed.name for one in comparison.scored_settings)], conjunction="or")
+    caption = f"Means over the seeds. A run reaches the target in the first evaluated round with that {tracked}."
+    if comparison.index.target_score is None:
+        caption += f" The target is 5% worse than the baseline’s mean final {tracked}."
+    return caption
+
+
+def _spent_to_reach(
+    arm: ArmResults, score: Score, target: float | None, key: str, spell: Callable[[float], str]
+) -> str:
+    """The mean of a round's `key`, in the round in which each seed first reaches the target."""
+    if target is None:
+        return NO_VALUE
+    runs = [outcome.run.rounds for outcome in arm.finished if outcome.run]
+    firsts = [rounds[first - 1] for rounds in runs if (first := score.first_round(rounds, target))]
+    if not firsts:
         return "never"
-    rounds = decimals(reached.mean)
-    return rounds if reached.count == len(firsts) else f"{rounds} ({reached.count} of {len(firsts)} seeds)"
+    if (spent := estimate(record.get(key) for record in firsts)) is None:
+        return NO_VALUE
+    return spell(spent.mean) + f" ({len(firsts)} of {len(runs)} seeds)" * (len(firsts) < len(runs))
 
 
 def _agreed(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:

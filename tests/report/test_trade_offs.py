@@ -1,0 +1,67 @@
+import pytest
+from report.folders import make_study
+
+from fedley.report import study_tables, trade_offs
+from fedley.report.comparison import Comparison
+from fedley.report.outcomes import read_studies
+from fedley.report.plotting import house_style
+
+
+def compared(folder, *points, **index):
+    return Comparison(read_studies(make_study(folder, *points, **index))[0])
+
+
+def drawn(draw, comparison):
+    with house_style():
+        return list(draw(comparison))
+
+
+def sending(accuracy, upload, **more):
+    return [{"accuracy": accuracy, "bytes_up": upload, "bytes_down": 1000} | more]
+
+
+def test_the_arms_that_nothing_beats_on_both_axes_are_marked(tmp_path):
+    arms = {"dense": sending(0.9, 1000), "wasteful": sending(0.9, 1001), "small": sending(0.8, 10)}
+    arms |= {"twin": sending(0.8, 10), "poor": sending(0.7, 10), "between": sending(0.75, 100)}
+    (plot,) = drawn(trade_offs.network, compared(tmp_path, ({}, arms)))
+    assert [row["method"] for row in plot.data if row["unbeaten"]] == ["dense", "small", "twin"]
+    (panel,) = plot.figure.axes
+    rings = [tuple(line.get_xydata()[0]) for line in panel.lines if line.get_markerfacecolor() == "none"]
+    assert (rings, panel.get_xscale()) == ([(10, 80), (10, 80), (1000, 90)], "log")
+
+
+def test_the_front_of_an_error_runs_downward(tmp_path):
+    arms = {name: sending(0.5, up, af=af) for name, up, af in [("a", 1000, 0.1), ("b", 10, 0.2), ("c", 100, 0.3)]}
+    (plot,) = drawn(trade_offs.network, compared(tmp_path, ({}, arms), score="af"))
+    assert [row["method"] for row in plot.data if row["unbeaten"]] == ["a", "b"]
+
+
+def test_a_part_s_values_make_one_curve_and_another_setting_gets_its_own_panel(tmp_path):
+    points = [
+        ({"alpha": alpha, "dp.epsilon": epsilon}, {"fedavg": [0.9], "dp": [{"accuracy": score, "epsilon": epsilon}]})
+        for alpha in (0.1, 1)
+        for epsilon, score in [(4, 0.75), (1, 0.5), (16, 0.625)]
+    ]
+    (plot,) = drawn(trade_offs.privacy, compared(tmp_path, *points))
+    assert [panel.get_title("left") for panel in plot.figure.axes] == ["α = 0.1", "α = 1"]
+    lines = [line.get_xydata().tolist() for line in plot.figure.axes[0].lines]
+    assert [[1, 50], [4, 75], [16, 62.5]] in lines
+    assert [[0, 90], [1, 90]] in lines
+    assert [(row["amount"], row["unbeaten"]) for row in plot.data[:3]] == [(4, True), (1, True), (16, False)]
+
+
+def test_a_study_with_no_compression_clock_or_privacy_shows_none_of_them(tmp_path):
+    comparison = compared(tmp_path, ({}, {"a": sending(0.9, 1000), "local": sending(0.5, 0)}))
+    assert not drawn(trade_offs.network, comparison) + drawn(trade_offs.privacy, comparison)
+    assert not study_tables.to_target_table(comparison).rows
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [(0.4, ["3.0", "3 kB", "6 kB", "30 s"]), (0.7, ["4.0 (1 of 2 seeds)"]), (0.9, ["never"] * 4)],
+)
+def test_bytes_and_time_to_a_target_are_those_of_the_round_that_reaches_it(tmp_path, target, expected):
+    clock = {"records": {n: {"simulated_seconds": 10 * n} for n in range(1, 5)}, "simulated_seconds": 40}
+    arms = {"a": [{"accuracy": 0.8} | clock, {"accuracy": 0.5} | clock]}
+    (row,) = study_tables.to_target_table(compared(tmp_path, ({}, arms), target_score=target)).rows
+    assert row[2 : 2 + len(expected)] == expected
