@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from fedley.core.errors import Diverged
 from fedley.core.machine import permitted_cores, permitted_memory
@@ -27,6 +29,7 @@ from fedley.parts.state import State, packed
 from fedley.records.run import CHECKPOINT
 from fedley.simulation.availability import Availability
 from fedley.simulation.schedule import choose_schedule
+from fedley.training.batches import LocalConfig
 from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
 from fedley.updates.weights import RunningMean, Weights, is_finite
@@ -45,6 +48,7 @@ class Federation:
         self.totals = Totals()
         self.round = 0
         self.cohort: list[int] = []
+        self.in_round = False
         #: For the next line of rounds.jsonl.
         self.notes: dict[str, object] = {}
         #: What parts have timed since the round loop last collected it.
@@ -52,6 +56,9 @@ class Federation:
         self._availability = Availability(plan.settings, plan.stream.clients)
         self._schedule = choose_schedule(plan.settings)
         self._log = RoundLog()
+        self._selecting = False
+        #: The clients that were sent a model while the cohort was being chosen, and that model.
+        self._polled: dict[int, Weights] = {}
         self.enter_stage(0)
 
     def enter_stage(self, stage: int) -> None:
@@ -75,7 +82,8 @@ class Federation:
 
     def play_round(self) -> dict[str, Any]:
         """Returns the start of the round's record."""
-        self.cohort = self._schedule.cohort(self.round, self.sizes)
+        self.in_round = True
+        self._choose_cohort()
         method, log = self.plan.method, RoundLog()
         self._log, holder = log, method.holder("round")
         if not (holder or method.using("combine")):
@@ -89,7 +97,7 @@ class Federation:
         if log.returned:
             self.call("end_round")
         self.notes.update(log.client_notes())
-        selected, self.cohort = self.cohort, []
+        selected, self.cohort, self.in_round, self._polled = self.cohort, [], False, {}
         return {"round": self.round, "stage": self.stage, "selected": selected, **log.record()}
 
     def check_health(self, record: Mapping[str, Any]) -> None:
@@ -104,19 +112,27 @@ class Federation:
         states = {part.name: packed(self.states[part.name]) for part in states_of}
         return Broadcast(self.round, self.stage, self.reached, self.model.weights().clone(), server_states=states)
 
+    def available(self) -> list[int]:
+        return self._availability.connected(self.round, np.flatnonzero(self.sizes).tolist())
+
+    def durations(self) -> NDArray[np.float64]:
+        traffic = 2 * self.model.layout.shared_bytes(self.model.weights())
+        samples = LocalConfig.of(self.plan.settings).workload(self.sizes).tolist()
+        return np.array([self.data.conditions.seconds(client, traffic, own) for client, own in enumerate(samples)])
+
     def ask(self, name: str, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]:
-        in_round, asked = bool(self.cohort), len(clients)
-        own_round = in_round and self.plan.method.holder("round") is not None
+        in_round, asked = self.in_round, len(clients)
+        own_round = in_round and not self._selecting and self.plan.method.holder("round") is not None
         if in_round:
             clients = self._availability.answering(self.round, clients)
-        broadcast = self.broadcast()
+        broadcast, holding = self.broadcast(), self._holding_model()
         broadcast.offers.update(self._offers() if own_round else {})
         if not callable(offer):
             broadcast.offers[name] = broadcast.offers.get(name, {}) | packed(offer)
 
         def given_to(client: int) -> TurnInput:
             personal = {name: packed(offer(client))} if callable(offer) else {}
-            return TurnInput(client, self.store.states(client), personal)
+            return TurnInput(client, self.store.states(client), personal, client in holding)
 
         groups = ([*map(given_to, group)] for group in ordered_groups(self.plan, clients))
         durations = []
@@ -124,6 +140,8 @@ class Federation:
             for result in results:
                 self._settle(result)
                 durations.append(result.duration)
+                if self._selecting and result.took_model:
+                    self._polled[result.client] = broadcast.weights
                 if result.weight:
                     yield self._reply(result, name)
                 elif result.fault == "not finite":
@@ -131,6 +149,8 @@ class Federation:
                     self.notes[key] = [*self.notes.get(key, []), result.client]  # type: ignore[misc]
                 if own_round:
                     self._log.add(result)
+        if self._selecting and not self._polled.keys().isdisjoint(clients):
+            self.totals.bytes_down += (asked - len(clients)) * self.model.layout.shared_bytes(broadcast.weights)
         self.totals.simulated_seconds += choose_schedule(self.plan.settings, in_round).wait(durations, asked)
 
     def supply(self, name: str, wanted: str, take: str, clients: list[int]) -> list[int]:
@@ -138,7 +158,7 @@ class Federation:
         began, generator = time.perf_counter(), self.plan.method.holder("generate")
         if generator is None:
             raise ValueError(f"{name} calls supply, so its class should set uses_generator = True.")
-        if not (clients := self._availability.answering(self.round, clients) if self.cohort else clients):
+        if not (clients := self._availability.answering(self.round, clients) if self.in_round else clients):
             return []
         offer = packed(generator.send(self._server(generator, "send")))
         broadcast, groups = (
@@ -157,6 +177,21 @@ class Federation:
         self.totals.generation_seconds += seconds
         self.totals.generation_seconds_uncached += seconds + spared
         return supplied
+
+    def _choose_cohort(self) -> None:
+        self.cohort = self._schedule.cohort(self.round, self.sizes)
+        if self.cohort and (part := self.plan.method.holder("select")):
+            self._selecting = True
+            self.cohort = sorted(set(map(int, part.select(self._server(part, "select")))))
+            self._selecting = False
+            if strays := sorted(set(self.cohort).difference(np.flatnonzero(self.sizes).tolist())):
+                raise ValueError(f"{part.name} selected client {strays[0]}, which has no data in this stage.")
+
+    def _holding_model(self) -> set[int]:
+        """The clients that need no download, since they were polled on the model as it still is."""
+        sent, now = {id(weights): weights for weights in self._polled.values()}, self.model.weights()
+        current = {key for key, weights in sent.items() if all(map(torch.equal, weights, now))}
+        return {client for client, weights in self._polled.items() if id(weights) in current}
 
     def _train_cohort(self) -> tuple[Weights, float] | None:
         """The mean of the updates that were accepted, if any, and the sum of their weights."""
@@ -220,7 +255,8 @@ class Federation:
         return {part.name: packed(part.send(self._server(part, "send"))) for part in self.plan.method.using("send")}
 
     def _inputs(self, groups: list[list[int]]) -> Iterator[list[TurnInput]]:
-        return ([TurnInput(client, self.store.states(client)) for client in group] for group in groups)
+        holding = self._holding_model()
+        return ([TurnInput(each, self.store.states(each), {}, each in holding) for each in group] for group in groups)
 
     def _settle(self, result: TurnResult) -> None:
         self.totals.count(result)
@@ -235,4 +271,4 @@ class Federation:
         prefix = f"{name}."
         notes = {key.removeprefix(prefix): value for key, value in result.notes.items() if key.startswith(prefix)}
         size = int(self.sizes[result.client])
-        return Reply(result.client, message, size, result.steps, result.weight, notes, delta)
+        return Reply(result.client, message, size, result.steps, result.weight, notes, delta, result.duration)

@@ -172,7 +172,8 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
 
 def _arrival(turn: Turn, messages: dict[str, Values], model_down: int, model_up: int, in_round: bool) -> TurnResult:
     """The result as it arrives, before it is accepted. All of a turn's traffic is counted here."""
-    down, up = model_down + turn.downloaded(), model_up + sum(map(total_size, messages.values()))
+    down = (0 if turn.has_model else model_down) + turn.downloaded()
+    up = model_up + sum(map(total_size, messages.values()))
     result = TurnResult(
         client=turn.client,
         loss=turn.loss,
@@ -184,6 +185,7 @@ def _arrival(turn: Turn, messages: dict[str, Values], model_down: int, model_up:
         duration=turn.data.conditions.seconds(turn.client, down + up, turn.samples_trained),
         notes=turn.notes,
         seconds=turn.seconds,
+        took_model=model_down > 0,
     )
     if not choose_schedule(turn.data.settings, in_round).in_time(result.duration):
         result.fault = "late"

@@ -32,6 +32,8 @@ class TurnInput:
     #: By part: the client's stored state, and what is offered to this client alone.
     states: dict[str, Values] = field(default_factory=dict)
     offers: dict[str, Values] = field(default_factory=dict)
+    #: Whether it downloaded these weights earlier in the round, when it was polled.
+    has_model: bool = False
 
 
 @dataclass
@@ -50,6 +52,8 @@ class TurnResult:
     notes: dict[str, float]
     seconds: Seconds
     fault: Literal["not finite", "late"] | None = None
+    #: Whether it used the global model.
+    took_model: bool = False
     #: 0 if its upload is not accepted.
     weight: float = 0.0
     #: The square of its update's norm.

@@ -60,7 +60,7 @@ class Turn:
         self.holds_network = False
         #: Set where the trainer can score all of a group's models on the proxy at once.
         self.proxy_logits: Callable[[Samples], Tensor] | None = None
-        self._given = given
+        self.has_model, self._given = given.has_model, given
         self._fits = self._extra_fits = 0
         self._views: dict[str, Client] = {}
         self._borrowed: list[Network] = []

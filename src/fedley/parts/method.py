@@ -15,7 +15,7 @@ VOIDED_BY = {
     "round": ("weighting", "combine", "update", "before_scoring", *EXCHANGE_HOOKS),
 }
 #: A part written for 0.1.0 may have a helper named like one of these, so that is only warned of.
-_NEWER_HOOKS = ("local_tensors", "local_passes", "upload_buffers", "before_scoring")
+_NEWER_HOOKS = ("local_tensors", "local_passes", "upload_buffers", "before_scoring", "select")
 
 
 class Method:
@@ -122,6 +122,8 @@ def _check_part(part: Part) -> None:
 
 def misspelt_hooks(part: Part) -> Iterator[tuple[str, str]]:
     """Each hook that would silently never run, with a message."""
+    if type(part).select is not Part.select and not part.holds("select"):
+        yield "select", f"{part.name}'s select does not take (self, server), so it does not choose the clients."
     for attribute, value in vars(type(part)).items():
         if callable(value) and not attribute.startswith("_") and not hasattr(Part, attribute):
             for hook in difflib.get_close_matches(attribute, HOOKS, n=1, cutoff=0.87):

@@ -1,5 +1,6 @@
 """The base class of every part of a method."""
 
+import inspect
 import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 #: Hooks that one part of a method may hold at most.
 ROLES = (
     *("objective", "local_passes", "weighting", "combine", "update", "round", "predictor", "task_predictor"),
-    *("before_scoring", "generate"),
+    *("before_scoring", "generate", "select"),
 )
 STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
 TRAINING_HOOKS = ("prepare", "data", "proximal", "correction", "local_passes", *STEP_HOOKS)
@@ -148,6 +149,10 @@ class Part(BaseModel):
     def begin_stage(self, server: "Server") -> None:
         """Runs before a stage's first round."""
 
+    def select(self, server: "Server") -> Iterable[int]:
+        """Role: the clients to ask in this round, perhaps none, in place of the random draw in `server.cohort`."""
+        raise NotImplementedError
+
     def begin_round(self, server: "Server") -> None:
         """Runs once the cohort is drawn."""
 
@@ -193,4 +198,11 @@ class Part(BaseModel):
         raise NotImplementedError
 
     def holds(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(Part, hook)
+        function = getattr(type(self), hook)
+        return function is not getattr(Part, hook) and (hook != "select" or _takes_a_server(function))
+
+
+def _takes_a_server(function: object) -> bool:
+    """A part written for 0.1.0 may have a helper called `select`, which its arguments tell from the hook."""
+    found = inspect.getfullargspec(function) if callable(function) else None
+    return found is not None and (found.args[1:] == ["server"] or found.varargs is not None)

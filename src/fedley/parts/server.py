@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedley.parts.client import Client
@@ -32,6 +33,8 @@ class Reply:
     notes: Mapping[str, float]
     #: The change in its parameters, in `combine` only.
     delta: Tensor | None = None
+    #: The simulated seconds that it took; 0 without a clock.
+    duration: float = 0.0
 
 
 class ServerSide(Protocol):
@@ -44,9 +47,14 @@ class ServerSide(Protocol):
     reached: Indices
     sizes: Indices
     cohort: list[int]
+    in_round: bool
     states: dict[str, State]
     notes: dict[str, object]
     seconds: Seconds
+
+    def available(self) -> list[int]: ...
+
+    def durations(self) -> NDArray[np.float64]: ...
 
     def ask(self, name: str, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]: ...
 
@@ -65,8 +73,23 @@ class Server(Context):
         self.state = engine.states[name]
         #: The real samples that each client works on in this stage.
         self.sizes = engine.sizes
-        #: The clients asked in this round; none between stages.
+        #: The clients asked in this round; none between stages. In `select`, those that the random draw would ask.
         self.cohort = engine.cohort
+
+    @property
+    def participation(self) -> float:
+        """The share of the clients that the run's settings ask in a round."""
+        return self._settings.participation
+
+    @property
+    def available(self) -> list[int]:
+        """The clients with data whose links are up in this round. Any of them may still drop out."""
+        return self._engine.available()
+
+    @property
+    def durations(self) -> NDArray[np.float64]:
+        """The simulated seconds that each client would take for a round of plain FedAvg; 0 without a clock."""
+        return self._engine.durations()
 
     @property
     def proxy(self) -> Samples:
@@ -108,7 +131,7 @@ class Server(Context):
         if getattr(hook, "__self__", None) is not self._part:
             raise TypeError("server.ask takes a method of the part that calls it, such as self.statistics.")
         if clients is None:
-            clients = self.cohort or np.flatnonzero(self.sizes).tolist()
+            clients = self.cohort if self._engine.in_round else np.flatnonzero(self.sizes).tolist()
         return self._engine.ask(self._name, hook.__name__, sorted(set(map(int, clients))), offer)
 
     def supply(

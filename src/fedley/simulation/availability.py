@@ -31,10 +31,14 @@ class Availability:
             Links(settings.seed, clients, settings.outage, settings.outage_length) if settings.outage else None
         )
 
+    def connected(self, round: int, clients: list[int]) -> list[int]:
+        if self._links is None:
+            return clients
+        down = self._links.down(round)
+        return [client for client in clients if not down[client]]
+
     def answering(self, round: int, clients: list[int]) -> list[int]:
-        if self._links is not None:
-            down = self._links.down(round)
-            clients = [client for client in clients if not down[client]]
+        clients = self.connected(round, clients)
         if not (self._dropout and clients):
             return clients
         luck = keyed_rng(self._seed, round, "dropout").random(max(clients) + 1)
