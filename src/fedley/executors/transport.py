@@ -127,6 +127,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             except (TypeError, RuntimeError):
                 # NumPy lacks its type, or it carries a gradient.
                 pass
+        # A frozen weight is read where it lies in shared memory, and not copied into each worker.
+        if torch and type(value) is torch.nn.Parameter and not value.requires_grad and value.layout == torch.strided:
+            return (torch.nn.Parameter, (value.detach(), False)) if value.is_contiguous() else NotImplemented
         return super().reducer_override(value)
 
 

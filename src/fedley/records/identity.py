@@ -30,6 +30,8 @@ class Identity:
     digests: dict[str, str | None]
     #: For a setting that a folder lacks because it is older than the setting.
     defaults: dict[str, Any] = field(repr=False)
+    #: Of the model's frozen weights. It is apart from `digests`, since folders were named before it was kept.
+    base_digest: str | None = None
 
     @classmethod
     def of(cls, config: Mapping[str, Any], parts: Mapping[str, type[BaseModel]], *digests: str | None) -> "Identity":
@@ -51,9 +53,9 @@ class Identity:
         """`stored` is the document that this one replaces."""
         now = self.settings | self.digests
         former = {key: value for key, value in former_values(stored).items() if value != now.get(key)} if stored else {}
-        return {"version": VERSION, "settings": self.settings, **self.digests} | (
-            {"formerly": former} if former else {}
-        )
+        optional = {"base_digest": self.base_digest, "formerly": former}
+        present = {key: value for key, value in optional.items() if value}
+        return {"version": VERSION, "settings": self.settings, **self.digests, **present}
 
     def with_values(self, values: Mapping[str, Any]) -> "Identity":
         """As it would be with these `former_values`."""
@@ -91,6 +93,8 @@ class Identity:
             found |= {key: phrase for key, phrase in _CONTENT.items() if stored[key] != self.digests[key]}
             if self.digests["code_digest"] and has_unchecked_code(stored):
                 found.pop("code_digest", None)
+            if self.base_digest and stored.get("base_digest", self.base_digest) != self.base_digest:
+                found["base_digest"] = "the model's frozen weights differ"
         return found
 
 

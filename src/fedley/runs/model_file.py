@@ -1,6 +1,6 @@
-"""model.safetensors: the module's `state_dict` under its own names, beside all else that prediction needs."""
+"""model.safetensors: the module's `state_dict` less its base, beside all else that prediction needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.methods import name_or_reference
 from fedley.models import MODELS
-from fedley.parts.state import Values
+from fedley.parts.state import CPU, Values
 from fedley.runs.recipe import settings_of
 from fedley.targets import Target, read_target
+from fedley.training.base_weights import Base, frozen_parameters
 from fedley.training.hardware import own_randomness
+from fedley.training.model_spec import ModelSpec
 from fedley.training.network import Network
 
 MODEL_FORMAT = 2
@@ -40,6 +42,30 @@ class SavedModel:
     #: For a model of the user's own, its `trial_logits`, by which an edit to its code is noticed.
     trial_logits: Tensor | None
 
+    def with_its_base(self, spec: ModelSpec) -> ModelSpec:
+        """A freshly built model, whose base is what the file leaves out. Refuses another base than the run's."""
+        if (recorded := self.header.get("base")) is None:
+            return replace(spec, base=None)
+        base = Base.of(spec.module, frozen_parameters(spec.module).keys() - self.state_dict.keys())
+        if base.digest != recorded["digest"]:
+            raise Refused(
+                f"The model's frozen weights are not those that the run had from {recorded['name']}. "
+                "A run stores only what it trained. Restore those weights and leave them frozen, or train again."
+            )
+        return replace(spec, base=base)
+
+    def network(self, spec: ModelSpec, client: int | None = None) -> Network:
+        """The global model, or a client's."""
+        network, base = Network(spec, CPU), spec.base.names if spec.base else ()
+        kept = {name: tensor for name, tensor in network.module.state_dict().items() if name in base}
+        try:
+            network.module.load_state_dict(
+                kept | self.state_dict | ({} if client is None else self.client_tensors[client])
+            )
+        except RuntimeError as error:
+            raise Refused(f"This is not the model that the run trained. Give that one. ({error})") from None
+        return network
+
 
 @torch.no_grad()
 def trial_logits(network: Network) -> Tensor | None:
@@ -53,8 +79,12 @@ def trial_logits(network: Network) -> Tensor | None:
 def save_model(path: Path, federation: Federation) -> None:
     plan, settings = federation.plan, federation.plan.settings
     dataset, predictor = plan.dataset, plan.method.holder("predictor")
+    module, base = federation.model.module, plan.spec.base
+    # A part may have changed it.
+    base = base if base and base.is_unchanged_in(module) else None
+    stored = {name: tensor for name, tensor in module.state_dict().items() if not (base and name in base.names)}
     groups = {
-        "": {name: tensor.detach().clone() for name, tensor in federation.model.module.state_dict().items()},
+        "": {name: tensor.detach().clone() for name, tensor in stored.items()},
         _INPUTS: {"mean": dataset.mean, "std": dataset.std},
     }
     header: dict[str, Any] = {
@@ -71,6 +101,8 @@ def save_model(path: Path, federation: Federation) -> None:
         "encoding": dataset.encoding,
         "predictor": None,
     }
+    if base:
+        header["base"] = {"name": settings.model, "digest": base.digest}
     if settings.model not in MODELS and (logits := trial_logits(federation.model)) is not None:
         groups[_TRIAL] = {"logits": logits}
     if predictor is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ from fedley.runs.request import Request, absolute
 from fedley.simulation.proxy import altered
 from fedley.streams.stream import Stream
 from fedley.training.hardware import choose_device, fits_on_device, worker_conditions
-from fedley.training.model_spec import ModelSpec, build_model
+from fedley.training.model_spec import ModelSpec, build_model, with_repeatable_base
 from fedley.training.network import Network
 
 #: Data in one place crosses no network. Wrong labels stay wrong.
@@ -53,7 +54,9 @@ def make_plan(request: Request, population: Population, alone: bool = False) -> 
     check_fit(method, dataset, settings.model, "graphs" if settings.model in GINS else "values")
     with worker_conditions():
         shape, tasks = (dataset.input_shape, len(target.outputs)), stream.task_of_class
-        spec = build_model(model, *shape, settings.seed, tasks, target.has_classes, vocabulary)
+        spec = with_repeatable_base(
+            partial(build_model, model, *shape, settings.seed, tasks, target.has_classes, vocabulary)
+        )
         spec = _with_local_tensors(spec, method)
         if spec.local and not Network(spec, torch.device("cpu")).names("shared"):
             settings = settings.model_copy(update=_NOTHING_SENT)
@@ -67,6 +70,7 @@ def make_plan(request: Request, population: Population, alone: bool = False) -> 
         code = code_digest(method, module, None if module is None else model)
         parts = {part.name: type(part) for part in method.parts}
         identity = Identity.of(config, parts, dataset.digest + (other.digest if other else ""), stream.digest, code)
+        identity = replace(identity, base_digest=spec.base.digest if spec.base else None)
         size = dataset.train.inputs.nbytes + dataset.test.inputs.nbytes
         resident = fits_on_device(device, size, settings.gpu_share or 1)
         plan = Plan(settings, dataset, stream, spec, method, device, config, identity, resident=resident)

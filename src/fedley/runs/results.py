@@ -94,8 +94,8 @@ def summarise(
 ) -> dict[str, Any]:
     plan = federation.plan
     dataset, assumes = plan.dataset, plan.method.assumptions()
-    if dataset.pretrained:
-        assumes["pretrained"] = " ".join(filter(None, [dataset.pretrained, assumes.get("pretrained")]))
+    if sentences := [*filter(None, [dataset.pretrained, plan.spec.pretrained, assumes.get("pretrained")])]:
+        assumes["pretrained"] = " ".join(sentences)
     drifts = [record["drift"] for record in rounds if record["drift"] is not None]
     trainer, slower_since = plan.runtime.choice
     return {

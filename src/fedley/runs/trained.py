@@ -22,7 +22,6 @@ from fedley.report.wording import settings_text
 from fedley.runs.model_file import SavedModel, load_model, trial_logits
 from fedley.runs.recipe import build_part
 from fedley.training.model_spec import build_model
-from fedley.training.network import Network
 from fedley.training.samples import SOURCES, Standardiser
 
 #: Far more than devices differ by in float32, as a share of the largest logit.
@@ -67,11 +66,7 @@ class TrainedModel:
         tasks, vocabulary = header["task_of_class"], vocabulary_of(header["encoding"])
         # The run's seed brings back any random tensor that the state_dict leaves out.
         spec = build_model(model, shape, len(self.classes), header["seed"], tasks, saved.target.has_classes, vocabulary)
-        self._network = Network(spec, CPU)
-        try:
-            self.module.load_state_dict(saved.state_dict)
-        except RuntimeError as error:
-            raise Refused(f"This is not the model that the run trained. Give that one. ({error})") from None
+        self._network = saved.network(saved.with_its_base(spec))
         if (before := saved.trial_logits) is not None:
             now = trial_logits(self._network)
             if now is None or (now - before).abs().max() > _ROUNDING * before.abs().max():
@@ -101,9 +96,8 @@ class TrainedModel:
         state, network = saved.server_state, self._network
         if number is not None:
             state = saved.client_states.get(number, state)
-            if own := saved.client_tensors.get(number):
-                network = Network(network.spec, CPU)
-                network.module.load_state_dict(saved.state_dict | own)
+            if saved.client_tensors.get(number):
+                network = saved.network(network.spec, number)
         network.reach(self._trained)
         scores = output_scores(network, self._predictor, state, samples).numpy()
         with np.errstate(invalid="ignore"):

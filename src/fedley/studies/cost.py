@@ -32,7 +32,8 @@ def modelled_cost(plan: Plan) -> Cost:
         SECONDS_A_RUN + turns * (SECONDS_A_TURN + steps * SECONDS_A_STEP) + multiplications / MULTIPLICATIONS_A_SECOND
     )
 
-    weights = sum(tensor.nbytes for tensor in plan.spec.module.state_dict().values())
+    base = plan.spec.base.names if plan.spec.base else ()
+    weights = sum(tensor.nbytes for name, tensor in plan.spec.module.state_dict().items() if name not in base)
     records = 3 * len(plan.dataset.train) + 3 * plan.stream.counts.size + rounds * (200 + 50 * cohort)
     alone = seconds < SECONDS_WORTH_WORKERS or plan.device.type != "cpu"
     # The weights are kept as the model and as the checkpoint.

@@ -122,6 +122,8 @@ class Planner:
             first.identity,
             settings=first.identity.settings | {"seed": seed},
             digests=first.identity.digests | {"stream_digest": stream.digest},
+            # Frozen weights may be drawn from the seed.
+            base_digest=None,
         )
         spec = replace(first.spec, task_of_class=tuple(stream.task_of_class.tolist()))
         settings = first.settings.model_copy(update={"seed": seed})

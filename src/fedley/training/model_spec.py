@@ -1,7 +1,6 @@
 """Building a model once, and finding out by a trial pass how it can be trained."""
 
-import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,12 +12,15 @@ from torch.nn.functional import pad
 from fedley.core.errors import FedleyError, Refused
 from fedley.core.randomness import frozen_rng, keyed_seed
 from fedley.models import ModelFunction
+from fedley.training.base_weights import SMALLEST_BASE, Base, copy_beside_base, find_base, frozen_parameters
 from fedley.training.graph_batch import trial_graphs
+from fedley.training.hardware import own_randomness
 from fedley.training.samples import Inputs
 
 #: Standardised values, token ids as they are, or molecules' graphs.
 Takes = Literal["values", "tokens", "graphs"]
 
+_CPU = torch.device("cpu")
 _RESHAPING = ("View", "Squeeze", "Unsqueeze", "Reshape", "UnsafeView", "Select")
 
 
@@ -48,6 +50,18 @@ class ModelSpec:
     draws: bool = False
     #: The tensors and modules that stay on each client.
     local: tuple[str, ...] = ()
+    base: Base | None = None
+
+    def copy_of_module(self, device: torch.device = _CPU) -> nn.Module:
+        return copy_beside_base(self.module, self.base, device)
+
+    @property
+    def pretrained(self) -> str | None:
+        """A sentence for the report, if the model may know more than the run taught it. Constants do not count."""
+        frozen = set(frozen_parameters(self.module).values())
+        if not any(tensor.dim() > 1 for tensor in frozen):
+            return None
+        return f"The model has {sum(tensor.numel() for tensor in frozen):,} frozen weights, which count as pretrained."
 
     def logits(self, returned: Any) -> Tensor:
         """Sample × output, from what the module returns."""
@@ -72,10 +86,10 @@ class ModelSpec:
         """Refuse ids beyond the training data's, unless the model takes them."""
         if self.takes != "tokens" or (largest := int(inputs.max())) < (self.vocabulary or 0):
             return
-        trial = replace(self, vocabulary=largest + 1).trial_inputs(2, torch.device("cpu"))
+        trial = replace(self, vocabulary=largest + 1).trial_inputs(2, _CPU)
         try:
             with torch.no_grad():
-                copy.deepcopy(self.module).eval()(trial)
+                self.copy_of_module().eval()(trial)
         except (IndexError, RuntimeError):
             raise Refused(
                 f"{what} has the token id {largest}, which is beyond the model's embedding. Give unknown tokens an id "
@@ -91,8 +105,12 @@ def build_model(
     task_of_class: Iterable[int] = (),
     has_classes: bool = True,
     vocabulary: int | None = None,
+    smallest_base: int | None = SMALLEST_BASE,
 ) -> ModelSpec:
-    """Token ids reach a model as integers if it can take those, and otherwise as standardised values."""
+    """Token ids reach a model as integers if it can take those, and otherwise as standardised values.
+
+    Frozen weights are its base if they take `smallest_base` bytes or more.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
         kinds: list[Takes] = ["tokens", "values"] if vocabulary else ["values"]
@@ -103,7 +121,7 @@ def build_model(
             kinds = ["graphs"] if getattr(module, "takes_graphs", False) else kinds
             tasks = tuple(map(int, task_of_class))
             spec = ModelSpec(module.cpu().float(), input_shape, outputs, tasks, has_classes, vocabulary, kinds[0])
-            return _first_that_runs([replace(spec, takes=kind) for kind in kinds])
+            return _first_that_runs([replace(spec, takes=kind) for kind in kinds], smallest_base)
         except FedleyError:
             raise
         except Exception as error:
@@ -116,15 +134,30 @@ def build_model(
             ) from error
 
 
-def _first_that_runs(specs: list[ModelSpec]) -> ModelSpec:
+def with_repeatable_base(build: Callable[..., ModelSpec]) -> ModelSpec:
+    """For a user's model, which has no base if it changes its frozen weights as it runs or builds others each time."""
+    with own_randomness():
+        spec = build()
+        if (base := spec.base) is None:
+            return spec
+        if base.is_unchanged_in(spec.module):
+            # So that two bases are never held at once.
+            del spec
+            if (spec := build()).base == base:
+                return spec
+    return build(smallest_base=None)
+
+
+def _first_that_runs(specs: list[ModelSpec], smallest_base: int | None) -> ModelSpec:
     errors = []
     for spec in specs:
-        inputs = spec.trial_inputs(2, torch.device("cpu"))
+        inputs = spec.trial_inputs(2, _CPU)
         try:
             with torch.no_grad():
                 # This also gives lazy layers their shapes.
                 spec.module.eval()(inputs)
-            tried = _trial(spec, copy.deepcopy(spec.module), inputs)
+            spec = replace(spec, base=None if smallest_base is None else find_base(spec.module, smallest_base))
+            tried = _trial(spec, spec.copy_of_module(), inputs)
         except Exception as error:
             errors.append(error)
         else:
@@ -183,7 +216,7 @@ def _runs_channels_last(spec: ModelSpec, inputs: Inputs) -> bool:
     if not any(isinstance(layer, nn.Conv2d) for layer in spec.module.modules()):
         return False
     try:
-        converted = copy.deepcopy(spec.module).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        converted = spec.copy_of_module().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         _trial(spec, converted, inputs.contiguous(memory_format=torch.channels_last))
     except RuntimeError:
         # Such as a view() of a feature map.

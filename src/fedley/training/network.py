@@ -1,6 +1,5 @@
 """Any `nn.Module`, with its tensors laid in flat vectors so that loading and summing are one operation."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class Network:
         self.device = device
         #: Each class's task.
         self.task_of_class = np.array(spec.task_of_class, np.int64)
-        self.module = copy.deepcopy(spec.module).to(device).eval()
+        self.module = spec.copy_of_module(device).eval()
         self.trainable: list[Tensor] = [tensor for tensor in self.module.parameters() if tensor.requires_grad]
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         self._recurrent = [layer for layer in self.module.modules() if isinstance(layer, nn.RNNBase)]

@@ -1,6 +1,5 @@
 """Any module as a function of many clients' weights at once, by `torch.func.vmap`."""
 
-import copy
 import warnings
 from collections.abc import Mapping
 
@@ -17,7 +16,7 @@ class StackedModel:
     """Its arguments have a first axis of clients. Batches of unequal size are padded, and `real` is 1 for the rest."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._module = network, copy.deepcopy(network.spec.module).to(network.device)
+        self._network, self._module = network, network.spec.copy_of_module(network.device)
         self._real: Tensor | None = None
         spans = network.layout.spans
         #: Each tensor that is trained or stored, under one of its names: in which vector it lies, and its shape.

@@ -1,0 +1,62 @@
+"""A model's base: frozen weights that a process holds once, and that files name by a digest instead of storing."""
+
+import copy
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.utils.weak import WeakTensorKeyDictionary
+
+#: Fewer bytes of frozen weights cost nothing, so they are copied and stored like the rest.
+SMALLEST_BASE = 100_000
+
+#: Tensor → device → its one copy there.
+_COPIES = WeakTensorKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Base:
+    names: frozenset[str]
+    digest: str
+
+    @classmethod
+    def of(cls, module: nn.Module, names: Iterable[str]) -> "Base":
+        chosen, digest = frozenset(names), hashlib.sha256()
+        for name in sorted(chosen):
+            tensor = module.get_parameter(name).detach().cpu().to_dense()
+            digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+            digest.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
+        return cls(chosen, digest.hexdigest())
+
+    def is_unchanged_in(self, module: nn.Module) -> bool:
+        return self == Base.of(module, self.names)
+
+
+def frozen_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
+    """A tied one comes under each of its names."""
+    named = module.named_parameters(remove_duplicate=False)
+    return {name: tensor for name, tensor in named if type(tensor) is nn.Parameter and not tensor.requires_grad}
+
+
+def find_base(module: nn.Module, smallest: int = SMALLEST_BASE) -> Base | None:
+    frozen = frozen_parameters(module)
+    size = sum(tensor.numel() * tensor.element_size() for tensor in set(frozen.values()))
+    return Base.of(module, frozen) if frozen and size >= smallest else None
+
+
+def copy_beside_base(module: nn.Module, base: Base | None, device: torch.device) -> nn.Module:
+    """A copy on the device, in which the base's memory is that of every other copy."""
+    tensors = map(module.get_parameter, base.names if base else ())
+    shared = {id(tensor): nn.Parameter(_on_device(tensor, device), requires_grad=False) for tensor in tensors}
+    return copy.deepcopy(module, shared).to(device)
+
+
+def _on_device(tensor: Tensor, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return tensor
+    copies: dict[torch.device, Tensor] = _COPIES.setdefault(tensor, {})
+    if device not in copies:
+        copies[device] = tensor.detach().to(device)
+    return copies[device]
