@@ -58,6 +58,6 @@ def test_every_form_of_a_table_gives_the_same_data(load, write):
 
 
 def test_free_text_is_pointed_out(load):
-    with pytest.raises(Refused, match="give --text-column review and"):
+    with pytest.raises(Refused, match=r"give --text-column review.$"):
         load(TABLE)
     assert "To learn from the text instead, give --text-column review." in load(TABLE.assign(x=[1, 2] * 20)).notes

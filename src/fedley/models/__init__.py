@@ -50,7 +50,9 @@ MODELS = {
 }
 
 
-def find_model(name: str, norm: str = "batch", vocabulary: int | None = None) -> ModelFunction:
+def find_model(
+    name: str, norm: str = "batch", vocabulary: int | None = None, padding: int | None = None
+) -> ModelFunction:
     """The model function behind a built-in name, a plugin's name, or `module:function`."""
     if name in GINS:
         return partial(_gin, name)
@@ -58,7 +60,7 @@ def find_model(name: str, norm: str = "batch", vocabulary: int | None = None) ->
         from fedley.models import basic, resnet, sequence
 
         if name in SEQUENCE_MODELS:
-            return partial(sequence.sequence_model, name, vocabulary)
+            return partial(sequence.sequence_model, name, vocabulary, padding=padding)
         return partial(resnet.resnet, name, norm) if name in resnet.STAGES else getattr(basic, name)
     reference = name if ":" in name else plugins("models").get(name)
     if reference is None:

@@ -12,7 +12,7 @@ MOST_TOKENS = 1_000_000
 class Steps(nn.Module):
     """Gives sample × time × channel. Every id that training never saw shares the embedding's last row."""
 
-    def __init__(self, model: str, input_shape: tuple[int, ...], vocabulary: int | None) -> None:
+    def __init__(self, model: str, input_shape: tuple[int, ...], vocabulary: int | None, padding: int | None) -> None:
         super().__init__()
         if len(input_shape) > 2:
             raise Refused(
@@ -21,7 +21,8 @@ class Steps(nn.Module):
             )
         if (vocabulary or 0) > MOST_TOKENS:
             raise Refused(f"Token ids run up to {vocabulary:,}, and the limit is {MOST_TOKENS:,}. Number them from 0.")
-        self.embedding = nn.Embedding(vocabulary + 1, EMBEDDING) if vocabulary else None
+        self.embedding = nn.Embedding(vocabulary + 1, EMBEDDING, padding) if vocabulary else None
+        self.padding = padding
         self.channels = EMBEDDING if vocabulary else (*input_shape, 1)[1]
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -55,10 +56,22 @@ class Recurrent(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         # The last state suits predicting what comes next, and the maximum what may occur anywhere.
+        if self.steps.padding is None:
+            states = self.lstm(self.steps(inputs))[0]
+            return torch.cat([states[:, -1], states.amax(1)], 1)
+        places = torch.arange(inputs.shape[1], device=inputs.device)
+        ends = (places * (inputs != self.steps.padding)).amax(1)
+        if inputs.is_cpu:  # elsewhere, waiting for the number would cost more than the padding
+            inputs = inputs[:, : int(ends.max()) + 1]
         states = self.lstm(self.steps(inputs))[0]
-        return torch.cat([states[:, -1], states.amax(1)], 1)
+        last = states.take_along_dim(ends[:, None, None], 1)
+        within = (places[: inputs.shape[1]] <= ends[:, None])[:, :, None]
+        return torch.cat([last[:, 0], states.where(within, -1).amax(1)], 1)
 
 
-def sequence_model(name: str, vocabulary: int | None, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-    body = {"cnn1d": Convolutions, "lstm": Recurrent}[name](Steps(name, input_shape, vocabulary))
+def sequence_model(
+    name: str, vocabulary: int | None, input_shape: tuple[int, ...], outputs: int, padding: int | None = None
+) -> nn.Module:
+    """`padding` is the id that fills a text up at its end."""
+    body = {"cnn1d": Convolutions, "lstm": Recurrent}[name](Steps(name, input_shape, vocabulary, padding))
     return nn.Sequential(body, nn.Linear(2 * HIDDEN, outputs))

@@ -11,6 +11,7 @@ from fedley.core.randomness import keyed_rng
 from fedley.core.text import counted
 from fedley.data import Dataset
 from fedley.data.assembly import count_repeats
+from fedley.data.backbones.tokenizer import TEXT_ENCODER
 from fedley.engine.federation import Federation
 from fedley.engine.plan import Plan
 from fedley.executors.pool import Pool
@@ -30,6 +31,11 @@ def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
             "smiles, or use another model, such as mlp."
         )
     for part in method.parts if takes != "values" and dataset.target.has_classes else ():
+        if part.uses_generator and "tokenizer" in dataset.encoding:
+            raise Refused(
+                f"{part.name} makes up inputs, and a text's token ids cannot be blended. Work on the features of a "
+                f"text encoder: give --backbone {TEXT_ENCODER}, and --model linear or mlp."
+            )
         if part.uses_generator:
             inputs = "token ids" if takes == "tokens" else takes
             raise Refused(f"{part.name} makes up inputs, and {inputs} cannot be blended. Use replay or logit-adjust.")
@@ -45,6 +51,11 @@ def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
 def check_plan(plan: Plan) -> None:
     _check_conditions(plan)
     _check_scorable(plan)
+    if "tokenizer" in plan.dataset.encoding and plan.spec.takes == "values":
+        raise Refused(
+            f"The model {plan.settings.model} takes no token ids, and the data is text. Use lstm, cnn1d or a model "
+            f"with an embedding, or turn the texts into features with --backbone {TEXT_ENCODER}."
+        )
     plan.spec.check_token_ids(plan.dataset.test.inputs, "The test split")
     if plan.altered_proxy is not None and len(plan.altered_proxy):
         plan.spec.check_token_ids(plan.altered_proxy.inputs, "The proxy_data")

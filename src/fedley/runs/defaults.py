@@ -10,6 +10,11 @@ from fedley.methods import SGD_ONLY
 from fedley.models import ADAM_MODELS
 
 
+def default_model(settings: Settings, dataset: Dataset) -> str:
+    """The usual model takes no token ids."""
+    return "lstm" if "tokenizer" in dataset.encoding and "model" not in settings.model_fields_set else settings.model
+
+
 def training_defaults(settings: Settings, dataset: Dataset) -> tuple[dict[str, Any], list[str]]:
     """The settings to fill in, and any warning."""
     target, given, warnings = dataset.target, settings.model_fields_set, []

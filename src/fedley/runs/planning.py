@@ -11,7 +11,7 @@ from torch import nn
 from fedley.core.data_settings import DataSettings
 from fedley.core.settings import Settings
 from fedley.data import Dataset, load_dataset
-from fedley.data.dataset import vocabulary_of
+from fedley.data.dataset import padding_of, vocabulary_of
 from fedley.data.inputs import kind_in_run
 from fedley.engine.executor import Executor
 from fedley.engine.plan import Plan
@@ -50,7 +50,9 @@ def make_plan(request: Request, population: Population, alone: bool = False) -> 
     # On a cluster the GPUs are the workers', and this machine need have none.
     device = choose_device(settings.device if settings.engine == "local" else "cpu")
     target, vocabulary = dataset.target, vocabulary_of(dataset.encoding)
-    model = find_model(request.model, settings.norm, vocabulary) if isinstance(request.model, str) else request.model
+    model = request.model
+    if isinstance(model, str):
+        model = find_model(settings.model, settings.norm, vocabulary, padding_of(dataset.encoding))
     check_fit(method, dataset, settings.model, "graphs" if settings.model in GINS else "values")
     with worker_conditions():
         shape, tasks = (dataset.input_shape, len(target.outputs)), stream.task_of_class

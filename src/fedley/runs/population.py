@@ -13,7 +13,7 @@ from fedley.core.settings import Settings
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.data import Dataset
 from fedley.data.molecules.domains import describe_domains, scaffold_domains
-from fedley.runs.defaults import training_defaults
+from fedley.runs.defaults import default_model, training_defaults
 from fedley.runs.reading import read_data
 from fedley.runs.request import Request, absolute
 from fedley.streams.build import build_stream
@@ -76,6 +76,7 @@ def populate(request: Request, dataset: Dataset | None = None) -> Population:
     stream = replace(stream, molecules=dataset.train.graphs is not None)
     stream = replace(stream, groups=groups, group_column=dataset.group_column)
     shape = {key: stream.settings[key] for key in STREAM_SHAPE if stream.settings[key] is not None}
+    settings = settings.model_copy(update={"model": default_model(settings, dataset)})
     defaults, warnings = training_defaults(settings, dataset)
     grouping = {"group_column": dataset.group_column or request.settings.group_column}
     settings = settings.model_copy(update=shape | paths | defaults | grouping)

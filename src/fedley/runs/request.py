@@ -99,8 +99,9 @@ def read_request(values: Mapping[str, Any], metrics: Mapping[str, Metric] | None
     plain |= {
         "method": "+".join(_part_reference(part, "method") for part in parts),
         "generator": _part_reference(generator, "generator"),
-        "model": model if isinstance(model, str) else function_reference(model),
     }
+    if not isinstance(model, str):
+        plain["model"] = function_reference(model)
     plain |= dict.fromkeys(in_memory, IN_MEMORY)
     _hint_at_part_settings(plain)
     if (settings := validated(Settings, plain)).tensorboard:

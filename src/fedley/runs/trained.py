@@ -11,7 +11,7 @@ from torch import nn
 
 from fedley.core.errors import Refused, some_of, unknown_name
 from fedley.data import Split, read_unlabelled
-from fedley.data.dataset import vocabulary_of
+from fedley.data.dataset import padding_of, vocabulary_of
 from fedley.engine.prediction import output_scores
 from fedley.models import ModelFunction, find_model
 from fedley.parts.part import Part
@@ -84,7 +84,7 @@ class TrainedModel:
     def predict(self, data: object, client: int | str | None = None) -> Predictions:
         """`data` is a path, a named data set (its test split), an array, a table or a torch Dataset.
 
-        A run on molecules also takes a list of SMILES.
+        A run on molecules also takes a list of SMILES, and a run on texts a list of strings.
         `client` is a client's number or a site's name, where models are personal.
         """
         saved, target, number = self._saved, self._saved.target, self._number_of(client)
@@ -146,8 +146,9 @@ def load(
     saved = load_model(path)
     if not callable(model):
         with _offering("model", given=model):
+            encoding = saved.header["encoding"]
             model = find_model(
-                model or saved.header["model"], saved.header["norm"], vocabulary_of(saved.header["encoding"])
+                model or saved.header["model"], saved.header["norm"], vocabulary_of(encoding), padding_of(encoding)
             )
     part = None
     if recorded := saved.header["predictor"]:

@@ -9,6 +9,8 @@ from pathlib import Path
 from fedley.core.errors import Refused, first_line, missing_extra
 from fedley.core.hub_models import MODEL_ID, download, files_digest, local_copy
 
+#: The one that messages suggest.
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 #: All that is ever downloaded or read for it: no code, and no pickle.
 TOKENIZER_FILES = (
@@ -25,7 +27,7 @@ class Tokenizer:
         if not has_tokenizer(folder):
             raise Refused(
                 f"The data is text, and {name} has no tokenizer. Choose a model for text, such as "
-                "sentence-transformers/all-MiniLM-L6-v2, or save its tokenizer beside it with save_pretrained."
+                f"{TEXT_ENCODER}, or save its tokenizer beside it with save_pretrained."
             )
         _require_transformers()
         from transformers import AutoConfig, AutoTokenizer
@@ -55,7 +57,7 @@ class Tokenizer:
                 "a length in that range."
             )
         self._own.truncation_side, most = "left" if keep_end else "right", length * _CHARACTERS_A_TOKEN
-        remaining = (text[-most:] if keep_end else text[:most] for text in texts)
+        remaining = (text[-most:] if keep_end else text.strip()[:most] for text in texts)
         while batch := list(islice(remaining, _TEXTS_AT_ONCE)):
             with quiet_transformers():
                 found = self._own(batch, truncation=True, max_length=length + 1)["input_ids"]
@@ -92,7 +94,7 @@ def find_tokenizer(model: str, revision: str | None = None) -> tuple[Tokenizer, 
     else:
         raise Refused(
             f"The model {model} is neither a folder nor a Hugging Face id. Give a folder that save_pretrained wrote, "
-            "or an id such as hf:sentence-transformers/all-MiniLM-L6-v2."
+            f"or an id such as hf:{TEXT_ENCODER}."
         )
     if revision not in (None, found):
         raise Refused(f"The tokenizer of {name} has changed since the run. Restore its files, or train again.")

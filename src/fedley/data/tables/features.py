@@ -97,7 +97,7 @@ def learn_features(
     if texts and not features:
         raise Refused(
             f"All that {table.name} has to learn from is free text, in {some_of(texts)}. To learn from that, give "
-            f"--text-column {shlex.quote(','.join(texts))} and --model lstm, or a text encoder as --backbone."
+            f"--text-column {shlex.quote(','.join(texts))}."
         )
     if not features:
         raise Refused(
