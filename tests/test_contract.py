@@ -20,6 +20,7 @@ NEED_BATCH_NORM = ("fedbn", "target")
 ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
+COMPOSED += ["dp+fedper+topk+replay+fedavgm"]
 
 
 def normed(input_shape, outputs):
@@ -49,4 +50,5 @@ def test_method_keeps_the_contract_with_batch_norm(method):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_method_keeps_the_contract_with_convolutions(method):
-    check_contract(method, model="resnet8", local_steps=2, batch_size=8, eval_every=2, **CHEAP)
+    norm = "group" if method == "dp" else "batch"
+    check_contract(method, model="resnet8", norm=norm, local_steps=2, batch_size=8, eval_every=2, **CHEAP)

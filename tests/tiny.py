@@ -64,4 +64,5 @@ def form(name):
 
 def settings(method, data="features", **others):
     cheap = {f"{name}.{key}": value for name in method.split("+") for key, value in CHEAP.get(name, {}).items()}
-    return STREAM | {"method": method} | cheap | form(data) | others
+    # These models have batch norms, whose statistics dp refuses to send.
+    return STREAM | {"method": "dp+fedbn" if method == "dp" else method} | cheap | form(data) | others

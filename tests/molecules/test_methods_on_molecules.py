@@ -48,6 +48,7 @@ def test_a_part_that_needs_one_class_a_sample_is_refused_with_the_reason(train, 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED}))
 def test_every_other_method_trains_a_gin(train, method):
+    method = "dp+fedbn" if method == "dp" else method
     run = train(**TOY | {"model": "gin", "clients": 5, "alpha": "iid", "local_steps": 1}, method=method)
     assert (run.summary["status"], run.rounds[-1]["rejected"]) == ("finished", [])
     assert run.rounds[-1]["returned"]

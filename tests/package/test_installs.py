@@ -73,7 +73,9 @@ def test_the_wheel_runs_the_demo_and_the_tutorial_and_takes_every_extra(wheel, t
 
     environment.install(f"{wheel}[{','.join(EXTRAS)}]")
     environment.pip("check")
-    environment.run("python", "-c", "import diffusers, fedley.flower, ray, rdkit, torch_geometric, transformers")
+    environment.run(
+        "python", "-c", "import diffusers, dp_accounting, fedley.flower, ray, rdkit, torch_geometric, transformers"
+    )
 
 
 @pytest.mark.usefixtures("wheel")

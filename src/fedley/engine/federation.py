@@ -23,6 +23,7 @@ from fedley.engine.round_log import RoundLog
 from fedley.engine.store import ClientStore
 from fedley.engine.totals import Totals
 from fedley.parts.context import Seconds
+from fedley.parts.mechanism import Mechanism, PrivateServer
 from fedley.parts.part import Part
 from fedley.parts.server import Offer, Reply, Server
 from fedley.parts.state import State, packed
@@ -88,20 +89,28 @@ class Federation:
         self._log, holder = log, method.holder("round")
         if not (holder or method.using("combine")):
             log.shares = {}
-        if self.cohort:
+        # Under a privacy mechanism, nothing that the server does may depend on whether anyone took part.
+        if self.cohort or method.mechanism:
             self.call("begin_round")
             if holder:
                 holder.round(self._server(holder, "round"))
+            elif method.mechanism:
+                self._step_privately(method.mechanism, self._train_cohort())
             elif mean := self._train_cohort():
                 self._step(*mean)
-        if log.returned:
+        if log.returned or method.mechanism:
             self.call("end_round")
         self.notes.update(log.client_notes())
         selected, self.cohort, self.in_round, self._polled = self.cohort, [], False, {}
-        return {"round": self.round, "stage": self.stage, "selected": selected, **log.record()}
+        spent = {"epsilon": guarantee["epsilon"]} if (guarantee := self.guarantee()) else {}
+        return {"round": self.round, "stage": self.stage, "selected": selected, **log.record(), **spent}
+
+    def guarantee(self) -> dict[str, Any] | None:
+        part = self.plan.method.mechanism
+        return part.guarantee(self._server(part, "guarantee")) if part else None
 
     def check_health(self, record: Mapping[str, Any]) -> None:
-        if record["rejected"] and not record["returned"]:
+        if record["rejected"] and not (record["returned"] or self.plan.method.mechanism):
             updates = counted(len(record["rejected"]), "update")
             raise Diverged(f"in round {self.round} no update was finite ({updates} came)")
         if not all(map(is_finite, self.model.weights()[:2])):
@@ -218,10 +227,19 @@ class Federation:
         self.totals.simulated_seconds += self._schedule.wait([each.duration for each in log.results], len(self.cohort))
         return None if changes.mean is None else (changes.mean, changes.total)
 
+    def _step_privately(self, part: Mechanism, mean: tuple[Weights, float] | None) -> None:
+        """The buffers stay the server's own, since they get no noise."""
+        model, server = self.model, self._server(part, "noised")
+        total = mean[0].parameters * mean[1] if mean else torch.zeros_like(model.parameters)
+        if lengths := [result.squared_change**0.5 for result in self._log.accepted]:
+            server.note("median_norm", float(np.median(lengths)))
+        change = model.padded(part.noised(server, model.shared(total))) / (divisor := part.divisor(server))
+        self._step(model.weights()._replace(parameters=change), divisor)
+
     def _step(self, change: Weights, total: float) -> None:
         method, log, model = self.plan.method, self._log, self.model
         accepted = log.accepted
-        if not method.using("rescale"):
+        if not (method.using("rescale") or method.mechanism):
             log.measure_drift(float(change.parameters.dot(change.parameters)))
         shares: list[float] | None = [result.weight / total for result in accepted]
         if combiner := method.holder("combine"):
@@ -249,7 +267,8 @@ class Federation:
 
     def _server(self, part: Part, hook: str) -> Server:
         seed_globals(self.plan.device, self.plan.settings.seed, self.stage, self.round, "server", part.name, hook)
-        return Server(self, part, part.name)
+        view = Server if self.plan.method.mechanism in (None, part) else PrivateServer
+        return view(self, part, part.name)
 
     def _offers(self) -> dict[str, dict[str, Any]]:
         return {part.name: packed(part.send(self._server(part, "send"))) for part in self.plan.method.using("send")}

@@ -37,7 +37,7 @@ def train_clients(plan: Plan, broadcast: Broadcast, inputs: list[TurnInput]) -> 
             return summed
         for turn in (_stacked_turns if plan.runtime.trainer.stack_size else _turns)(group, inputs):
             results.append(_finish(turn, trained))
-    if trained.mean is not None:
+    if trained.mean is not None and not plan.method.mechanism:
         trained.mean.parameters.sub_(broadcast.weights.parameters)
     return results, trained
 
@@ -97,7 +97,7 @@ def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> tuple[list[Tur
     Python then runs with warm caches, and no model is stored. None if the clients must go one by one after all.
     """
     runtime, method, data = group.runtime, group.runtime.method, group.runtime.data
-    watched = method.alters_updates or any(map(method.using, _NEED_EACH_MODEL))
+    watched = method.alters_updates or method.mechanism or any(map(method.using, _NEED_EACH_MODEL))
     if watched or data.settings.deadline or data.conditions.rogue or not runtime.trainer.sums_groups or len(inputs) < 2:
         return None
     with ExitStack() as stack:
@@ -160,6 +160,12 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
     factor = math.prod(part.rescale(seen_by(part)) for part in rescalers)
     if not (finite and math.isfinite(weight * factor)):
         result.fault = "not finite"
+    elif method.mechanism:
+        # After decoding, so that no codec, hook or rogue client can exceed the bound. The mean is of changes here,
+        # since the rounding of a mean of models would not shrink with the bound.
+        clip, result.weight = method.mechanism.clip, 1.0
+        received.parameters.sub_(start).mul_(clip / max(clip, math.sqrt(result.squared_change)))
+        mean.add(received, 1.0)
     elif weight:
         result.weight = weight
         if rescalers:

@@ -55,6 +55,7 @@ _FIRST = {
 }
 METHODS = _FIRST | {
     "ditto": "fedley.methods.ditto:Ditto",
+    "dp": "fedley.methods.dp:DP",
     "fedbn": "fedley.methods.fedbn:FedBN",
     "fedper": "fedley.methods.fedper:FedPer",
     "fedrep": "fedley.methods.fedrep:FedRep",

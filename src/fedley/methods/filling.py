@@ -34,9 +34,13 @@ class Fills(Part):
     )
 
     def begin_stage(self, server: Server) -> None:
-        server.state["supplied"] = np.zeros(len(server.sizes), bool)
+        server.state["supplied"] = np.zeros(len(server.tasks), bool)
 
     def begin_round(self, server: Server) -> None:
+        if server.private:
+            # The server may not note who has been asked before, but each client knows.
+            server.supply(self._still_wanted, self._take_once)
+            return
         supplied = server.state["supplied"]
         if first_asked := [client for client in server.cohort if not supplied[client]]:
             supplied[server.supply(self.wanted, self.take, first_asked)] = True
@@ -63,10 +67,16 @@ class Fills(Part):
         """The samples to make of each class."""
         raise NotImplementedError
 
-    def _made(self, client: Client) -> Samples:
-        # A holder of `round` may train a client from outside the cohort, which has yet to generate.
+    def _still_wanted(self, client: Client) -> dict[int, int]:
+        return {} if "labels" in client.state else self.wanted(client)
+
+    def _take_once(self, client: Client) -> None:
         if "labels" not in client.state:
             self.take(client)
+
+    def _made(self, client: Client) -> Samples:
+        # A holder of `round` may train a client from outside the cohort, which has yet to generate.
+        self._take_once(client)
         return client.synthetic(client.state["inputs"], client.state["labels"])
 
     def _fillable(self, client: Client) -> NDArray[np.bool_]:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.parts.codec import Codec
+from fedley.parts.mechanism import find_mechanism
 from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, PHASES, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
 
 #: The hooks that never run once another part holds a role.
@@ -30,6 +31,8 @@ class Method:
         self.pools = any(part.pools for part in self.parts)
         for part in self.parts:
             _check_part(part)
+        #: The part that gives differential privacy, if any.
+        self.mechanism = find_mechanism(self.parts)
         by_phase = sorted(self.parts, key=lambda part: (None, *PHASES).index(part.upload_phase))
         self.uploaders = [part for part in by_phase if part.holds("upload") or part.holds("upload_buffers")]
         self.codecs = [part for part in by_phase if isinstance(part, Codec)]

@@ -64,6 +64,9 @@ class ServerSide(Protocol):
 class Server(Context):
     """The server, as one part sees it."""
 
+    #: Whether another part gives differential privacy, so that this one is shown nothing of the clients.
+    private = False
+
     def __init__(self, engine: ServerSide, part: object, name: str) -> None:
         super().__init__(engine.data, name, engine.round, engine.stage, engine.reached, "server", engine.seconds)
         self._engine, self._part = engine, part
@@ -75,6 +78,11 @@ class Server(Context):
         self.sizes = engine.sizes
         #: The clients asked in this round; none between stages. In `select`, those that the random draw would ask.
         self.cohort = engine.cohort
+
+    @property
+    def last_round(self) -> int:
+        """The rounds that the run is to take, over all its stages. A run that is extended takes more."""
+        return self._settings.rounds * self.stages
 
     @property
     def participation(self) -> float:
@@ -135,12 +143,17 @@ class Server(Context):
         return self._engine.ask(self._name, hook.__name__, sorted(set(map(int, clients))), offer)
 
     def supply(
-        self, wanted: Callable[[Client], Mapping[int, int]], take: Callable[[Client], None], clients: Iterable[int]
+        self,
+        wanted: Callable[[Client], Mapping[int, int]],
+        take: Callable[[Client], None],
+        clients: Iterable[int] | None = None,
     ) -> list[int]:
         """Have clients generate before they train, across the workers and timed apart. Returns those that answered.
 
         Both are methods of this part: `wanted` gives class → count, and `take` calls `client.generate` for those.
+        By default the clients are the cohort.
         """
+        clients = self._engine.cohort if clients is None else clients
         return self._engine.supply(self._name, wanted.__name__, take.__name__, sorted(set(map(int, clients))))
 
     def note(self, name: str, value: float) -> None:

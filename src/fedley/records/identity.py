@@ -67,8 +67,9 @@ class Identity:
 
     @property
     def extensible(self) -> bool:
-        """Whether its first rounds are the same however many follow."""
-        return bool(self.settings["tasks"] == 1 and self.settings["lr_schedule"] == "constant")
+        """Whether its first rounds are the same however many follow. A privacy budget is spread over all of them."""
+        steady = self.settings["lr_schedule"] == "constant" and "dp.epsilon" not in self.settings
+        return bool(self.settings["tasks"] == 1 and steady)
 
     @property
     def short_digest(self) -> str:

@@ -16,7 +16,7 @@ from fedley.targets import TARGETS
 _NOT_SCALAR = {
     *(key for kind in TARGETS.values() for key in kind.details),
     *("round_seconds", "part_seconds", "part_round_seconds", "data_notes", "assumes", "task_aware", "proxy"),
-    *("bad_clients", "protocol", "versions", "constant_scores"),
+    *("bad_clients", "privacy", "protocol", "versions", "constant_scores"),
 }
 _RENAMED = {"method": "recipe", "score": "metrics.score"}
 
@@ -60,7 +60,7 @@ def _row(study: Study, outcome: Outcome) -> dict[str, Any]:
         for key, value in summary.items()
         if key != "format" and key not in _NOT_SCALAR and not isinstance(value, list | dict)
     }
-    for table in ("task_aware", "proxy", "protocol"):
+    for table in ("task_aware", "proxy", "privacy", "protocol"):
         row |= flattened(summary.get(table) or {}, f"{table}.")
     for tuned in study.index.tuned:
         if (tuned.arm, tuned.point) == (entry.arm, entry.point):

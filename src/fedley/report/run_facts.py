@@ -175,9 +175,8 @@ def run_notices(run: Run, score: str | None = None) -> list[str]:
         names = (f"{sites[client] if sites else f'client {client}'} in round {at}" for at, client in rejected)
         notices.append(f"Left out {counted(len(rejected), 'non-finite update')}: {some_of(names, 8)}.")
     if empty := [record["round"] for record in run.rounds if not record["returned"]]:
-        notices.append(
-            f"{counted(len(empty), 'round')} had no accepted update and changed nothing: {some_of(empty, 8)}."
-        )
+        effect = "added noise alone" if "epsilon" in run.rounds[0] else "changed nothing"
+        notices.append(f"{counted(len(empty), 'round')} had no accepted update and {effect}: {some_of(empty, 8)}.")
     if (summary.get("protocol") or {}).get("score_on") == "validation":
         notices.append("These scores are on validation data, not on the test set.")
     if (summary.get("protocol") or {}).get("pretrained"):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedley.core.text import format_seconds
 from fedley.records.run import REPORT, STREAM, Run
-from fedley.report import run_facts
+from fedley.report import privacy, run_facts
 from fedley.report.page import Block, Folded, Paragraph, Section, Tiles, write_page
 from fedley.report.run_weights import weight_blocks
 from fedley.report.stream_facts import StreamFacts
@@ -33,6 +33,7 @@ def write_run_report(run: Run, *, charts: bool = True) -> Path:
         sections += _stream_sections(run, stream, charts)
     sections += [
         Section("Costs", _costs(run)),
+        Section("Privacy", privacy.run_blocks(run_facts.summary_so_far(run))),
         Section("What the method assumes", _assumptions(run)),
         Section("Data", _data(run)),
         Section("Settings", _settings(run)),

@@ -18,6 +18,7 @@ from fedley.report import (
     claim_results,
     client_gains,
     grid_plots,
+    privacy,
     setting_plots,
     study_tables,
     study_weights,
@@ -167,7 +168,9 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
         + plots(setting_plots.curves(comparison, "bytes_up") if trade_offs.compresses(comparison) else ())
         + plots(setting_plots.curves(comparison, "simulated_seconds"))
         + table(study_tables.to_target_table(comparison)),
-        "Privacy": plots(trade_offs.privacy(comparison)),
+        "Privacy": plots(trade_offs.privacy(comparison))
+        + table(privacy.privacy_table(comparison))
+        + privacy.scope(comparison.summaries),
         "The clients’ weights": plots(study_weights.against_shares(comparison))
         + table(study_weights.weights_table(comparison)),
         "Costs": plots(trade_offs.costs(comparison)) + table(study_tables.costs_table(comparison)),

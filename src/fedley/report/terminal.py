@@ -18,6 +18,7 @@ from fedley.records.run import Run
 from fedley.report import answer, claim_results, run_facts, study_tables
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_claims, read_studies
+from fedley.report.privacy import privacy_facts
 from fedley.report.stream_facts import StreamFacts
 from fedley.report.table import ReportTable, Strong
 from fedley.report.wording import one_line
@@ -37,6 +38,8 @@ def run_table(run: Run, score: str | None = None) -> RenderableType:
         facts.add_row(_text(name), Text.assemble((value, "bold"), (f"  {meaning}", "dim")))
     for name, text in [*run_facts.task_aware_facts(run), *run_facts.cost_facts(run), *run_facts.assumption_facts(run)]:
         facts.add_row(_text(name), _text(text))
+    for name, text in privacy_facts(run_facts.summary_so_far(run)):
+        facts.add_row(_text(name), _text(f"{text} The report says what lies outside a guarantee."))
     notices = [_text(notice, "yellow") for notice in run_facts.run_notices(run, score)]
     return Group(_text(run_facts.run_title(run), "bold"), *notices, facts)
 

@@ -68,6 +68,11 @@ def check_plan(plan: Plan) -> None:
                 "holds infinities with persistent=False."
             )
         federation.call("check")
+        if plan.method.mechanism:
+            # A round without clients shows, before anything is written, a part that looks at them.
+            federation.round, federation.sizes = 1, np.zeros_like(federation.sizes)
+            federation.call("begin_stage")
+            federation.play_round()
 
 
 def check_metrics(plan: Plan, metrics: Mapping[str, Metric]) -> None:
@@ -128,7 +133,12 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
             f"The model {plan.settings.model} takes no token ids, so they are standardised like measurements. Use "
             "lstm, cnn1d or a model with an embedding; if they are measurements, give --inputs features."
         )
-    if len(network.shared_buffers()):
+    if (mechanism := method.mechanism) and mechanism.delta * plan.stream.clients >= 1:
+        yield (
+            f"{mechanism.name}.delta is {mechanism.delta:g}, which with {plan.stream.clients:,} clients would allow "
+            f"one client's data to be published whole. Give a value well under {1 / plan.stream.clients:.1g}."
+        )
+    if len(network.shared_buffers()) and not method.mechanism:
         for part in method.using("upload"):
             if not part.holds("upload_buffers"):
                 yield (

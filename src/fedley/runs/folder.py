@@ -70,6 +70,8 @@ def standing(folder: Path, identity: Identity) -> Standing:
         if more_rounds and identity.extensible:
             return "shorter"
         differences["rounds"] += ", and rounds can only be added, to a run of one task with a constant lr_schedule"
+        if "dp.epsilon" in identity.settings:
+            differences["rounds"] += " and no dp.epsilon, which its rounds have spent (a run with dp.noise can go on)"
     if "data_digest" in differences and "version" not in stored:
         raise Refused(
             f"{folder} holds a run of Fedley 0.1.0, and the data's content differs. If you have not changed the data, "

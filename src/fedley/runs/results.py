@@ -41,7 +41,7 @@ SUMMARY_KEYS = {
     *"""format status reason method generator total_rounds target task_aware constant_scores metrics train_samples
     test_samples memory_samples memory_bytes drift proxy bad_clients train_seconds eval_seconds checkpoint_seconds
     round_seconds part_seconds part_round_seconds data data_digest data_notes stream_digest assumes protocol personal
-    trainer trainer_reason compiled versions""".split(),  # noqa: SIM905
+    trainer trainer_reason compiled versions epsilon delta privacy""".split(),  # noqa: SIM905
 }
 
 
@@ -98,6 +98,8 @@ def summarise(
         assumes["pretrained"] = " ".join(sentences)
     drifts = [record["drift"] for record in rounds if record["drift"] is not None]
     trainer, slower_since = plan.runtime.choice
+    privacy = federation.guarantee() or {}
+    spent = {key: privacy.pop(key, None) for key in ("epsilon", "delta")}
     return {
         "format": RUN_FORMAT,
         "status": "diverged" if divergence else "finished",
@@ -112,6 +114,8 @@ def summarise(
         **asdict(federation.totals),
         **({} if plan.data.conditions.has_clock else {"simulated_seconds": None}),
         **_memory(federation),
+        **spent,
+        "privacy": privacy or None,
         "drift": fmean(drifts) if drifts else None,
         "proxy": describe_proxy(plan) if any(getattr(plan.settings, key) is not None for key in PROXY_KEYS) else None,
         "bad_clients": {"noisy": sorted(plan.data.conditions.noisy), "rogue": sorted(plan.data.conditions.rogue)},

@@ -11,7 +11,7 @@ from fedley.records.run import Run
 from fedley.targets import SCORES
 
 FOLDER = "tensorboard"
-_SCALARS = ("loss", *SCORES, "seen_score", "bytes_up", "bytes_down", "synthetic_samples")
+_SCALARS = ("epsilon", "loss", *SCORES, "seen_score", "bytes_up", "bytes_down", "synthetic_samples")
 
 
 def require_tensorboard() -> None:

@@ -73,6 +73,11 @@ class Diffusion(CachedGenerator):
                 f"The diffusion model {found.name} draws {describe_shape(found.shape)}, but {server.info.name} has "
                 f"{describe_shape(server.info.input_shape)}. Choose a model that fits, or set --image-size."
             )
+        if found.card and found.card.on == "federated" and server.private:
+            raise Refused(
+                f"The diffusion model {found.name} was trained on the clients' data without noise, so differential "
+                "privacy would not hold. Use one that was trained on public data or on the proxy."
+            )
         if found.card:
             _check_card(found.name, found.card, server)
         else:

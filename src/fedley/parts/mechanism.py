@@ -1,0 +1,100 @@
+"""A part that gives differential privacy, and what the other parts of its method may then do.
+
+Both lists below name what is allowed, so that a new hook or a new view of the clients is refused until it is added.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from fedley.core.errors import Refused
+from fedley.parts.context import Context
+from fedley.parts.part import HOOKS, TRAINING_HOOKS, Part
+from fedley.parts.server import Server
+
+#: These run on one client, whose update is clipped whatever they do. A message of theirs reaches no part.
+_ON_A_CLIENT = (*TRAINING_HOOKS, "report", "upload", "upload_buffers", "before_scoring", "end_task", "generate", "kept")
+#: These are shown nothing of the clients but what has had its noise.
+_AFTER_THE_NOISE = (
+    *("local_tensors", "check", "begin_stage", "begin_round", "send", "update", "end_round", "end_stage"),
+    *("predictor", "task_predictor"),
+)
+_PUBLIC = {
+    *dir(Context),
+    *("round", "stage", "reached", "model", "state", "note", "tasks", "participation", "last_round", "private"),
+    *("supply", "proxy", "beyond_proxy", "proxy_counts", "stream_digests"),
+}
+_BREACHES = {
+    "select": "chooses the clients, who must be drawn at random",
+    "round": "runs a round of its own, whose messages get no noise",
+    "weighting": "weighs each client's update, and the weights must be fixed",
+    "rescale": "rescales each client's update on the server",
+    "combine": "sees each client's update without noise",
+    "receive": "hears from each client without noise",
+}
+
+
+class Mechanism(Part):
+    """The engine scales each update that the server decodes down to `clip`, and shows the sum to this part alone.
+
+    It takes no buffer from a client, and steps in every round, whether anyone answers or not.
+    """
+
+    clip: float
+    delta: float
+
+    def divisor(self, server: Server) -> float:
+        """What the sum of the updates is divided by. It must not depend on who took part."""
+        raise NotImplementedError
+
+    def noised(self, server: Server, total: Tensor) -> Tensor:
+        """The sum of the clipped changes in the shared parameters, with its noise."""
+        raise NotImplementedError
+
+    def guarantee(self, server: Server) -> dict[str, Any]:
+        """The `epsilon` and `delta` of the rounds so far, and what they follow from."""
+        raise NotImplementedError
+
+
+class PrivateServer(Server):
+    """The server, as the other parts of a private method see it."""
+
+    private = True
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name.startswith("_") or name in _PUBLIC:
+            return value
+        raise Refused(
+            f"{self._name} uses server.{name}, which tells of the clients without noise, so differential privacy "
+            f"would not hold. Leave out {self._name}, or the privacy."
+        )
+
+    def supply(self, *arguments: Any, **named: Any) -> list[int]:
+        """Who answered is not told."""
+        super().supply(*arguments, **named)
+        return []
+
+
+def find_mechanism(parts: Sequence[Part]) -> Mechanism | None:
+    """Refuses a part beside which its guarantee would not hold."""
+    mechanism = next((part for part in parts if isinstance(part, Mechanism)), None)
+    for part in parts if mechanism else ():
+        if mechanism and part is not mechanism and (breach := _breach(part)):
+            remedy = "Keep one of them."
+            if part.holds("generate"):
+                remedy = "Use a generator that has seen none of the clients' data, such as --generator held-out."
+            raise Refused(f"{mechanism.name} cannot keep its guarantee, since {part.name} {breach}. {remedy}")
+    return mechanism
+
+
+def _breach(part: Part) -> str | None:
+    assumed = part.assumptions()
+    for key, what in (("extra_uploads", "exchanges more than the model"), ("leak", "may leak the clients' data")):
+        if key in assumed:
+            return f"{what} (“{assumed[key]}”)"
+    for hook in HOOKS:
+        if part.holds(hook) and hook not in (*_ON_A_CLIENT, *_AFTER_THE_NOISE):
+            return _BREACHES.get(hook, f"has the hook {hook!r}, which the accounting does not cover")
+    return None
