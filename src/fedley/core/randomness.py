@@ -1,8 +1,11 @@
 """Keyed randomness: every draw follows from what it is for, never from what was drawn before."""
 
 import hashlib
+import os
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 Key = int | str
 
@@ -28,3 +31,15 @@ def rekeyed(rng: np.random.Generator, *key: Key) -> np.random.Generator:
 def frozen_rng(*key: Key) -> np.random.RandomState:
     """For draws that are published, such as streams: NumPy never changes what RandomState returns."""
     return np.random.RandomState(divmod(keyed_seed(*key), 2**32))
+
+
+class SecureRandom:
+    """Two of a generator's draws, with every bit from the operating system. No seed could repeat or predict them."""
+
+    def random(self, size: int) -> NDArray[np.float64]:
+        return np.asarray((np.frombuffer(os.urandom(8 * size), np.uint64) >> 11) / 2**53)
+
+    def standard_normal(self, size: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """By the Box-Muller transform."""
+        radii = np.sqrt(-2 * np.log1p(-self.random(size)))
+        return np.asarray(radii * np.cos(2 * np.pi * self.random(size)), dtype)

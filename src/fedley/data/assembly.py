@@ -136,6 +136,17 @@ def _taken(inputs: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
 
 
 def _moments(inputs: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    return scaling_of(*mean_and_variance(inputs))
+
+
+def scaling_of(mean: NDArray[Any], variance: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    std = np.sqrt(variance).astype(np.float32)
+    std[std < np.finfo(np.float32).tiny] = 1
+    return mean.astype(np.float32), std
+
+
+def mean_and_variance(inputs: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Of each channel or feature."""
     values = inputs.transpose(0, 2, 1) if inputs.ndim == 3 else inputs.reshape(len(inputs), inputs.shape[1], -1)
     count = values.shape[0] * values.shape[2]
     mean = np.sum([block.sum((0, 2), np.float64) for block in _blocks(values)], axis=0) / count
@@ -143,9 +154,7 @@ def _moments(inputs: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.floa
     for block in _blocks(values):
         centred = block - mean[:, None]
         squares += np.einsum("ncp,ncp->c", centred, centred)
-    std = np.sqrt(squares / count).astype(np.float32)
-    std[std < np.finfo(np.float32).tiny] = 1
-    return mean.astype(np.float32), std
+    return mean, squares / count
 
 
 def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:

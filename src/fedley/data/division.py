@@ -17,6 +17,8 @@ from fedley.data.truth import Truth, check_truth, has_both_outcomes
 from fedley.streams.groups import parted_groups, renumbered, stratum_of_groups
 from fedley.targets import Multilabel, Target
 
+_FIFTH = "held-out fifth"
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -157,10 +159,20 @@ def _absent(coded: Coded, among: NDArray[np.bool_]) -> list[str]:
     return [coded.names[index] for index in np.flatnonzero(counts == 0)]
 
 
+def counted_fifth(labels: NDArray[np.int64], sites: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """The rows that `divide` holds out, in the order in which it counts them. Only the classes' sizes bear on that."""
+    return _hold_out_fifth(labels, sites)[_every_fifth(labels, sites)[1]]
+
+
+def counting_order(labels: NDArray[np.int64], start: int, total: int) -> NDArray[np.int64]:
+    """That order, for one site whose rows begin at `start` among the `total` of all sites."""
+    return np.lexsort((frozen_rng(_FIFTH).permutation(total)[start : start + len(labels)], labels))
+
+
 def _every_fifth(labels: NDArray[np.int64], sites: NDArray[np.int64]) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
     """The rows chosen, and the order in which they were counted."""
     # Taking every fifth row of a site, in class order, stays a fifth even when each class has few rows there.
-    rng = frozen_rng("held-out fifth")
+    rng = frozen_rng(_FIFTH)
     order = np.lexsort((rng.permutation(len(labels)), labels, sites))
     sizes = np.bincount(sites)
     quotas = np.where(sizes > 1, np.maximum(1, (sizes + 2) // 5), 0)

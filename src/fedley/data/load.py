@@ -1,7 +1,7 @@
 """From settings, or data in memory, to a data set."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -63,6 +63,17 @@ def load_dataset(
 
     `model` is the pretrained model, if any, whose tokenizer is used for texts.
     """
+    return _load(settings, given, given_test, model)
+
+
+def load_texts(settings: DataSettings) -> Dataset:
+    """A data set of texts, before they become token ids."""
+    return _load(settings, None, None, None, tokenize=False)
+
+
+def _load(
+    settings: DataSettings, given: object | None, given_test: object | None, model: str | None, tokenize: bool = True
+) -> Dataset:
     if settings.backbone is not None:
         settings = settings.model_copy(update={"backbone_pixels": settings.backbone_pixels or USUAL_BACKBONE_PIXELS})
     if given is None and settings.data in MOLECULE_SETS:
@@ -70,7 +81,7 @@ def load_dataset(
     test = given_test if given_test is not None or settings.test_data is None else locate(settings.test_data)
     if given is not None:
         return _tokenized(_refined(_read(given, test, settings), settings), settings, model)
-    source = Source(settings.data, Path(), []) if settings.data in _MADE_HERE else _apart(locate(settings.data), test)
+    source = _source(settings, test)
     sources = [source, test] if isinstance(test, Source) else [source]
     with refusing_unreadable(source.root):
         if given_test is not None:
@@ -78,6 +89,8 @@ def load_dataset(
         place = [text for each in sources for text in (each.name, str(each.root))]
         files = [file for each in sources for file in each.files]
         dataset = _load_cached(place, files, lambda: _read(source, test, settings), settings)
+        if not tokenize:
+            return dataset
         if not dataset.train.texts:
             return _tokenized(dataset, settings, model)
         identity = [place, settings.model_dump(include=set(DataSettings.model_fields)), "tokens", model]
@@ -88,6 +101,10 @@ def _tokenized(dataset: Dataset, settings: DataSettings, model: str | None) -> D
     if "text" not in dataset.encoding and settings.text_length is not None:
         raise Refused(f"--text-length is for texts, and {dataset.name} has none. Leave it out, or give --text-column.")
     return with_tokens(dataset, model, settings.text_length) if dataset.train.texts else dataset
+
+
+def _source(settings: DataSettings, test: object) -> Source:
+    return Source(settings.data, Path(), []) if settings.data in _MADE_HERE else _apart(locate(settings.data), test)
 
 
 def _apart(source: Source, test: object) -> Source:
@@ -140,11 +157,7 @@ def _refined(dataset: Dataset, settings: DataSettings) -> Dataset:
 def _read(data: object, test: object | None, settings: DataSettings) -> Dataset:
     """Each of `data` and `test` is a `Source`, or data in memory."""
     with ExitStack() as stack:
-        contents = _contents(data, settings, stack)
-        if test is not None:
-            if isinstance(contents, Dataset):
-                raise Refused(f"{contents.name} has an official test split. Leave test_data out.")
-            contents = contents.tested_on(_test_contents(test, contents, settings, stack))
+        contents = _all_contents(data, test, settings, stack)
         dataset = contents if isinstance(contents, Dataset) else _decoded(contents, settings)
     if settings.sites and len(dataset.sites or ()) < 2:
         raise Refused(
@@ -152,6 +165,24 @@ def _read(data: object, test: object | None, settings: DataSettings) -> Dataset:
             "out; for a column of sites, give --client-column."
         )
     return noting_subset(dataset) if isinstance(data, Source) and data.files else dataset
+
+
+@contextmanager
+def opened_contents(settings: DataSettings) -> Iterator[Contents | Dataset]:
+    """What the paths `data` and `test_data` hold, before it is decoded."""
+    test = None if settings.test_data is None else locate(settings.test_data)
+    source = _source(settings, test)
+    with refusing_unreadable(source.root), ExitStack() as stack:
+        yield _all_contents(source, test, settings, stack)
+
+
+def _all_contents(data: object, test: object | None, settings: DataSettings, stack: ExitStack) -> Contents | Dataset:
+    contents = _contents(data, settings, stack)
+    if test is None:
+        return contents
+    if isinstance(contents, Dataset):
+        raise Refused(f"{contents.name} has an official test split. Leave test_data out.")
+    return contents.tested_on(_test_contents(test, contents, settings, stack))
 
 
 def _contents(data: object, settings: DataSettings, stack: ExitStack) -> Contents | Dataset:

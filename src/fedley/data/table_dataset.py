@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from fedley.data.inputs import require_kind
 from fedley.data.members import Member
 from fedley.data.molecules.columns import SMILES, find_smiles, molecule_labels
 from fedley.data.pictures import decode_pictures
-from fedley.data.portions import Portion, choose, training
+from fedley.data.portions import Chosen, Portion, choose, training
 from fedley.data.tables.alike import check_kinds, numbers_differ, with_columns, with_points
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.features import learn_features
@@ -28,7 +28,7 @@ from fedley.data.tables.identifiers import is_id_name
 from fedley.data.tables.label_columns import STRAY, outcomes_in, read_truth
 from fedley.data.tables.numbers import NumberReader
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
-from fedley.data.tables.roles import listed, read_roles
+from fedley.data.tables.roles import Roles, listed, read_roles
 from fedley.data.tables.table import Table, stack
 from fedley.data.tables.text_columns import read_texts, text_columns
 from fedley.data.tables.words import read_words
@@ -40,12 +40,47 @@ _GIVEN_LABEL = "the labels given"
 _GIVEN_SITES = "the names given"
 
 
+class _Stacked(NamedTuple):
+    table: Table
+    is_test: NDArray[np.bool_]
+    label: list[str] | Truth
+    settings: DataSettings
+    chosen: Chosen[Any]
+    #: The first of the tables, as it was read.
+    first: Table
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        return {} if self.first.has_header else {"no_header": {"columns": len(self.first.columns), "label": self.label}}
+
+
 def dataset_from_tables(
     name: str,
     portions: Sequence[Portion[Member | SampleArrays | Table]],
     settings: DataSettings,
     notes: Sequence[str] = (),
 ) -> Dataset:
+    read = _stacked(portions, settings)
+    notes = [*read.chosen.notes, *notes, *_header_notes(read.first)]
+    dataset = read.chosen.finish(_dataset(name, read.table, read.is_test, read.label, read.settings, notes))
+    return replace(dataset, encoding=dataset.encoding | read.encoding)
+
+
+def undivided_table(
+    portions: Sequence[Portion[Any]], settings: DataSettings
+) -> tuple[Roles, Truth, dict[str, Any]] | None:
+    """The columns' roles, the labels and the start of the encoding. None unless the inputs are plain columns."""
+    table, is_test, label, settings, *_ = read = _stacked(portions, settings)
+    if isinstance(label, Truth) or _smiles_column(table, settings):
+        return None
+    roles = read_roles(table, label, settings, is_test)
+    columns = [column for column in table.columns if column not in roles.taken]
+    if text_columns(roles, settings) or find_picture_column(table, columns):
+        return None
+    return roles, read_truth(table, label, settings, []), read.encoding
+
+
+def _stacked(portions: Sequence[Portion[Member | SampleArrays | Table]], settings: DataSettings) -> _Stacked:
     expected = [SMILES, *({settings.label, *settings.label.split(",")} if settings.label else _USUAL_LABELS)]
     expected += {settings.text_column, *settings.text_column.split(",")} if settings.text_column else ()
     ignored = [column.strip() for column in (settings.ignore_columns or "").split(",") if column.strip()]
@@ -87,12 +122,7 @@ def dataset_from_tables(
         table = replace(table, columns=table.columns | {_GIVEN_SITES: column})
         settings = settings.model_copy(update={"client_column": _GIVEN_SITES})
     is_test = np.arange(len(table)) >= sum(sizes[: len(chosen.train)])
-    dataset = _dataset(name, table, is_test, label, settings, [*chosen.notes, *notes, *_header_notes(tables[0])])
-    dataset = chosen.finish(dataset)
-    if tables[0].has_header:
-        return dataset
-    numbered = {"columns": len(tables[0].columns), "label": label}
-    return replace(dataset, encoding=dataset.encoding | {"no_header": numbered})
+    return _Stacked(table, is_test, label, settings, chosen, tables[0])
 
 
 def _read(portion: Portion[Member | SampleArrays | Table], expected: Sequence[str], settings: DataSettings) -> Table:

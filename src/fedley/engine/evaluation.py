@@ -37,7 +37,7 @@ def _answers(federation: Federation, query: Query) -> Iterator[Answer]:
             raise Diverged(f"after round {federation.round} the model's outputs are huge or not finite")
         return outputs
 
-    if not plan.method.personal:
+    if not plan.scoring.holdout.personal:
         (whole,) = plan.scoring.assignments()
         spans = executor.map(predict, query, ((whole.rows[span], None) for span in evaluation_spans(plan)))
         yield whole, np.concatenate([*map(checked, spans)])

@@ -39,6 +39,9 @@ from fedley.updates.weights import RunningMean, Weights, is_finite
 class Federation:
     """`say` shows progress within a round."""
 
+    #: Whether the clients are real sites, which keep their data and their states to themselves.
+    deployed = False
+
     def __init__(self, plan: Plan, executor: Executor, folder: Path, say: Callable[[str], None] = print) -> None:
         self.plan, self.data, self.executor, self._say = plan, plan.data, executor, say
         # A study may have a run on every core.

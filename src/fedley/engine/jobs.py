@@ -36,10 +36,15 @@ def train_clients(plan: Plan, broadcast: Broadcast, inputs: list[TurnInput]) -> 
         if summed := _train_together(group, inputs):
             return summed
         for turn in (_stacked_turns if plan.runtime.trainer.stack_size else _turns)(group, inputs):
-            results.append(_finish(turn, trained))
+            results.append(take_in(turn, *hand_in(turn), trained))
+    return results, as_change(plan, broadcast, trained)
+
+
+def as_change(plan: Plan, broadcast: Broadcast, trained: RunningMean) -> RunningMean:
+    """The mean that `take_in` has made, with the change in the parameters in their place."""
     if trained.mean is not None and not plan.method.mechanism:
         trained.mean.parameters.sub_(broadcast.weights.parameters)
-    return results, trained
+    return trained
 
 
 def run_hook(plan: Plan, shared: tuple[Broadcast, str, str, bool], inputs: list[TurnInput]) -> list[TurnResult]:
@@ -119,11 +124,11 @@ def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> tuple[list[Tur
         return results, RunningMean(mean, sum(sizes))
 
 
-def _finish(turn: Turn, mean: RunningMean) -> TurnResult:
-    """The client sends its trained model. If that arrives, the server's half of the turn follows."""
+def hand_in(turn: Turn) -> tuple[TurnResult, upload.Upload | None]:
+    """The client sends its trained model, if it has one. The result holds all that is kept if that is accepted."""
     method, model_bytes = turn.method, turn.group.model_bytes
     if turn.loss is None or not math.isfinite(turn.loss):
-        return _arrival(turn, {}, model_bytes, model_bytes if turn.steps else 0, in_round=True)
+        return _arrival(turn, {}, model_bytes, model_bytes if turn.steps else 0, in_round=True), None
     if method.alters_updates or any(map(method.using, ("report", "weighting", "rescale"))):
         turn.seed_globals("report")
     messages = {}
@@ -135,11 +140,17 @@ def _finish(turn: Turn, mean: RunningMean) -> TurnResult:
     result = _arrival(turn, messages, model_bytes, sent.nbytes, in_round=True)
     if result.fault is None and not all(map(all_finite, local.values())):
         result.fault = "not finite"
-    if result.fault is None:
+    result.messages, result.states = messages, turn.changed_states() | local
+    return result, sent
+
+
+def take_in(turn: Turn, result: TurnResult, sent: upload.Upload | None, mean: RunningMean) -> TurnResult:
+    """The server's half of the turn."""
+    if sent is not None and result.fault is None:
         upload.receive(turn, sent)
         _weigh(turn, result, mean)
-    if result.weight:
-        result.messages, result.states = messages, turn.changed_states() | local
+    if not result.weight:
+        result.messages, result.states = {}, {}
     return result
 
 

@@ -60,14 +60,14 @@ class DP(Mechanism):
             )
 
     def select(self, server: Server) -> list[int]:
-        drawn = _randomness(server, "cohort").random(len(server.sizes)) < server.participation
+        drawn = server.secret_rng("cohort").random(len(server.sizes)) < server.participation
         return np.flatnonzero(drawn & (server.sizes > 0)).tolist()
 
     def divisor(self, server: Server) -> float:
         return server.participation * len(server.sizes)
 
     def noised(self, server: Server, total: Tensor) -> Tensor:
-        noise = torch.from_numpy(_randomness(server, "noise").standard_normal(len(total), np.float32))
+        noise = torch.from_numpy(server.secret_rng("noise").standard_normal(len(total), np.float32))
         return total.add(noise.to(total), alpha=self._multiplier(server) * self.clip)
 
     def guarantee(self, server: Server) -> dict[str, Any]:
@@ -88,8 +88,3 @@ class DP(Mechanism):
         if "noise" not in server.state:
             server.state["noise"] = noise_for(self.epsilon, server.participation, server.last_round, self.delta)
         return float(server.state["noise"])
-
-
-def _randomness(server: Server, purpose: str) -> np.random.Generator:
-    """The source of all that the guarantee needs to be secret. It follows from the seed, which suits a simulation."""
-    return server.rng(purpose)

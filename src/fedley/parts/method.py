@@ -55,6 +55,11 @@ class Method:
     def personal(self) -> bool:
         return self.personal_weights or any(part.personal for part in self.using("predictor"))
 
+    @property
+    def has_global_model(self) -> bool:
+        """Whether the server can predict without any client's state."""
+        return not (self.using("local_tensors") or any(part.personal for part in self.using("predictor")))
+
     def assumptions(self) -> dict[str, str]:
         declared: dict[str, list[str]] = {}
         for part in self.parts:

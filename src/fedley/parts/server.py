@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedley.core.randomness import Key, SecureRandom
 from fedley.parts.client import Client
 from fedley.parts.context import Context, Seconds
 from fedley.parts.state import Message, State
@@ -41,6 +42,7 @@ class ServerSide(Protocol):
     """The engine's side of `Server`."""
 
     data: TrainingData
+    deployed: bool
     model: Network
     round: int
     stage: int
@@ -155,6 +157,10 @@ class Server(Context):
         """
         clients = self._engine.cohort if clients is None else clients
         return self._engine.supply(self._name, wanted.__name__, take.__name__, sorted(set(map(int, clients))))
+
+    def secret_rng(self, *purpose: Key) -> np.random.Generator | SecureRandom:
+        """As `rng` in a simulation. Among real sites, who all know the seed, it is the system's secure source."""
+        return SecureRandom() if self._engine.deployed else self.rng(*purpose)
 
     def note(self, name: str, value: float) -> None:
         """Record a number in the round's line of rounds.jsonl."""

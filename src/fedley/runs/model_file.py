@@ -108,12 +108,14 @@ def save_model(path: Path, federation: Federation) -> None:
     if predictor is not None:
         part = name_or_reference(predictor, "method")
         header["predictor"] = {"part": part, "name": predictor.name, "settings": settings_of(predictor)}
-        if predictor.personal:
+        if not predictor.personal:
+            groups[_SERVER] = federation.states[predictor.name].export()
+        elif not federation.deployed:
             for client in np.flatnonzero(plan.stream.counts.any(axis=1)).tolist():
                 groups[f"{_CLIENT}{client}"] = federation.store.get(client, predictor.name)
-        else:
-            groups[_SERVER] = federation.states[predictor.name].export()
-    if plan.method.personal_weights:
+    if federation.deployed:
+        header["completed_at_sites"] = not plan.method.has_global_model
+    elif plan.method.personal_weights:
         groups |= {f"{_OWN}{client}": tensors for client, tensors in personal_models(federation)}
     with replacing(path, durable=True) as scratch:
         save_groups(scratch, groups, header)

@@ -43,6 +43,17 @@ _NOTHING_SENT = {key: _NO_NETWORK[key] for key in ("dropout", "outage", "rogue_c
 
 def make_plan(request: Request, population: Population, alone: bool = False) -> Plan:
     """A run that is `alone` is warned of settings that it does not use. A study judges those over all its runs."""
+    plan = draft_plan(request, population)
+    with worker_conditions():
+        check_plan(plan)
+        check_metrics(plan, request.metrics)
+        check_score(plan, request.metrics)
+        plan.warnings = (*population.warnings, *plan_warnings(plan), *(idle_warnings([request]) if alone else ()))
+    return plan
+
+
+def draft_plan(request: Request, population: Population) -> Plan:
+    """Without the checks that need all clients' data, or the server's."""
     settings, dataset, stream = population.settings, population.dataset, population.stream
     method = build_method(request)
     if method.pools:
@@ -76,13 +87,7 @@ def make_plan(request: Request, population: Population, alone: bool = False) -> 
         size = dataset.train.inputs.nbytes + dataset.test.inputs.nbytes
         resident = fits_on_device(device, size, settings.gpu_share or 1)
         plan = Plan(settings, dataset, stream, spec, method, device, config, identity, resident=resident)
-        plan = replace(plan, altered_proxy=altered(settings, dataset, plan.data.proxy_rows, other))
-
-        check_plan(plan)
-        check_metrics(plan, request.metrics)
-        check_score(plan, request.metrics)
-        plan.warnings = (*population.warnings, *plan_warnings(plan), *(idle_warnings([request]) if alone else ()))
-    return plan
+        return replace(plan, altered_proxy=altered(settings, dataset, plan.data.proxy_rows, other))
 
 
 def check_workers_code(plan: Plan, executor: Executor, warn: Callable[[str], None]) -> None:

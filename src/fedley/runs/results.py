@@ -61,8 +61,9 @@ def write_results(
     divergence: str | None,
     metrics: Mapping[str, Metric],
     warn: Callable[[str], None],
+    known_at_sites: Mapping[str, Any] | None = None,
 ) -> None:
-    """The summary comes last, since it marks the run as ended."""
+    """The summary comes last, since it marks the run as ended. `known_at_sites` replaces or adds to its entries."""
     plan, rounds, scores = federation.plan, Run(folder).rounds, dict.fromkeys((*SCORES, *metrics))
     scores |= dict.fromkeys(("task_aware", "constant_scores"))
     if divergence is None and (last := loop.evaluation):
@@ -77,7 +78,7 @@ def write_results(
         if not any(record["returned"] for record in rounds):
             warn("No update was accepted in any round, so the scores are those of the untrained model.")
     summary = summarise(federation, loop.history, rounds, divergence, scores | {"metrics": metric_digests(metrics)})
-    write_json(folder / SUMMARY, summary, durable=True)
+    write_json(folder / SUMMARY, summary | dict(known_at_sites or {}), durable=True)
 
 
 def own_score(metric: Metric, target: Target, truth: NDArray[Any], outputs: NDArray[np.float32]) -> float | None:
@@ -113,7 +114,7 @@ def summarise(
         "test_samples": len(plan.scored),
         **asdict(federation.totals),
         **({} if plan.data.conditions.has_clock else {"simulated_seconds": None}),
-        **_memory(federation),
+        **client_memory(federation),
         **spent,
         "privacy": privacy or None,
         "drift": fmean(drifts) if drifts else None,
@@ -178,7 +179,7 @@ def _clients_table(plan: Plan, last: Evaluation) -> str:
     return text.getvalue()
 
 
-def _memory(federation: Federation) -> dict[str, float]:
+def client_memory(federation: Federation) -> dict[str, float]:
     """What a client with data keeps in the end, on average."""
     plan = federation.plan
     samples = size = 0

@@ -110,6 +110,13 @@ class TrainedModel:
 
     def _number_of(self, client: int | str | None) -> int | None:
         numbers = sorted({*self._saved.client_states, *self._saved.client_tensors})
+        if self._saved.header.get("completed_at_sites"):
+            raise Refused(
+                "This is the server's part of a personal model. Predict at a site, with the model.safetensors in its "
+                "state folder."
+            )
+        if client is None and len(numbers) == 1:
+            return numbers[0]
         if not numbers:
             if client is not None:
                 raise Refused("This run has one model for all clients. Leave --client out.")

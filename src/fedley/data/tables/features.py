@@ -27,6 +27,8 @@ from fedley.data.tables.words import holds_free_text, read_words
 Feature = dict[str, Any]
 Cells = NDArray[np.float32] | Words
 
+#: Why a column is left out, where more rows could make it an input.
+NO_VALUES, ONE_VALUE = "no values", "one value only"
 _FEW_VALUES = 20
 _FREE_TEXT = "free text or ids"
 # The years 2000 to 2040, as spreadsheets count days.
@@ -65,7 +67,7 @@ def learn_features(
     # In order of name, so that the order of a file's columns has no bearing on a result.
     for column in sorted(columns, key=lambda column: natural_order(name_key(column))):
         forced = column in categorical or column in table.declared_classes
-        found = read_words(table, column) if forced else _understand(table, column, reader, rows)
+        found = read_words(table, column) if forced else understand(table, column, reader, rows)
         feature: Feature = {"column": column, "position": position_of[column]}
         if isinstance(found, str):
             left_out[found].append(column)
@@ -82,7 +84,7 @@ def learn_features(
         else:
             values = as_float32(found.values[rows], column, notes)
             if not len(known := values[is_train & ~np.isnan(values)]):
-                left_out["no values"].append(column)
+                left_out[NO_VALUES].append(column)
                 continue
             if _counts_rows(found.values):
                 notes.append(f"{column!r} counts the rows. If it is an id, name it in --ignore-columns.")
@@ -156,13 +158,13 @@ def stray_refusal(table: Table, column: str, row: int, remedy: str) -> Refused:
     return Refused(f"Column {column!r} holds numbers, but {table.place(int(row))} has {cell!r}. {remedy}")
 
 
-def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[np.intp]) -> Numbers | Words | str:
+def understand(table: Table, column: str, reader: NumberReader, rows: NDArray[np.intp]) -> Numbers | Words | str:
     """The column as numbers or as categories, or why it is neither."""
     cells = table.columns[column]
     if _NO_NAME.fullmatch(column):
         return "no name"
     if pa.types.is_null(cells.type):
-        return "no values"
+        return NO_VALUES
     if pa.types.is_temporal(cells.type):
         return "dates or times"
     if not (is_numeric(cells.type) or is_text(cells.type) or pa.types.is_boolean(cells.type)):
@@ -186,9 +188,9 @@ def _understand(table: Table, column: str, reader: NumberReader, rows: NDArray[n
     said = [text for text in used if text.lower() not in GAP_WORDS][:1000]
     mostly_distinct = len(used) > sum(used.values()) / 2
     if not used:
-        return "no values"
+        return NO_VALUES
     if np.count_nonzero(counts) == 1:
-        return "one value only"
+        return ONE_VALUE
     if is_id and (mostly_distinct or len(used) > _FEW_VALUES):
         return "ids"
     if sum(bool(_DATE_OR_TIME.fullmatch(text)) for text in said) > 0.8 * len(said):

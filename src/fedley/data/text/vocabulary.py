@@ -18,9 +18,16 @@ _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def learn_vocabulary(texts: Iterable[str], length: int, next_character: bool) -> dict[str, Any]:
-    """A word that occurs once counts as unknown, which is how the model comes to learn that id."""
     unit = "character" if next_character else "word"
-    counts = Counter(token for text in texts for token in _tokens(text, unit, length)[:length])
+    return vocabulary_from(count_tokens(texts, unit, length), unit, length)
+
+
+def count_tokens(texts: Iterable[str], unit: str, length: int) -> Counter[str]:
+    return Counter(token for text in texts for token in _tokens(text, unit, length)[:length])
+
+
+def vocabulary_from(counts: Counter[str], unit: str, length: int) -> dict[str, Any]:
+    """A word that occurs once counts as unknown, which is how the model comes to learn that id."""
     commonest = sorted(counts, key=lambda token: (-counts[token], token))[:MOST_WORDS]
     if not (tokens := [token for token in commonest if counts[token] > 1]):
         raise Refused(
