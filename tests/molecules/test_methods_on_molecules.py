@@ -106,10 +106,10 @@ def test_the_smoke_scale_trains_all_on_as_many_samples_and_scores_the_same_assay
     words = ["reproduce", "hero-molecules", "--scale", "smoke", "--workers", "1", "--out", str(tmp_path)]
     assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     summaries = [Run(folder.parent).summary for folder in tmp_path.glob("runs/*/summary.json")]
-    assert len(summaries) == 9
+    assert len(summaries) == 12
     assert len({(summary["samples_trained"], summary["pooled_ap_chance"]) for summary in summaries}) == 1
     claims = json.loads((tmp_path / "claims.json").read_text())["claims"]
-    assert [(claim["measured"] is None, claim["verdict"]) for claim in claims] == [(False, "not tested")] * 7
+    assert [(claim["measured"] is None, claim["verdict"]) for claim in claims] == [(False, "not tested")] * 8
 
 
 @pytest.mark.slow

@@ -39,7 +39,10 @@ class GLFC(ProxyTaught):
     needs_class_tasks = True
 
     def objective(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
-        targets, weights = once_a_fit(client, taught_targets), None
+        targets, weights = once_a_fit(client, self._targets), None
         if self.kept(client.state):
             weights = glfc_weights(outputs.logits, batch.labels, batch.origins == Origin.REPLAYED)
         return glfc_loss(outputs.logits, batch.labels, weights, None if targets is None else targets[batch.positions])
+
+    def _targets(self, client: Client) -> Tensor | None:
+        return taught_targets(client)

@@ -50,9 +50,9 @@ def teacher_logits(client: Client, leaving_out: Indices) -> tuple[Tensor, Tensor
     return classes, client.frozen(teacher).logits(client.trained_on)[:, classes]
 
 
-def taught_targets(client: Client) -> Tensor | None:
-    """q: each one-hot label, with σ(teacher's logits) for the teacher's classes outside the current task."""
-    if (found := teacher_logits(client, client.classes)) is None:
+def taught_targets(client: Client, leaving_out: Indices | None = None) -> Tensor | None:
+    """q: each label, with σ(teacher's logits) for the teacher's classes but `leaving_out`, or the current task's."""
+    if (found := teacher_logits(client, client.classes if leaving_out is None else leaving_out)) is None:
         return None
     classes, logits = found
     labels = torch.as_tensor(client.trained_on.labels, device=client.device)
