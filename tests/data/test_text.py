@@ -1,11 +1,18 @@
+import hashlib
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+import fedley
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused
-from fedley.data import load_dataset, read_unlabelled
+from fedley.data import load_dataset, named, read_unlabelled
 from fedley.data.dataset import padding_of, vocabulary_of
+from fedley.data.load import load_texts
+from fedley.models import find_model
 
 TRAIN, TEST = ["Good, good film", "bad film", "so bad", "good"], ["good zebra zebra", "bad"]
 SPLITS = TRAIN, ["up", "down", "down", "up"], TEST, ["up", "down"]
@@ -61,3 +68,140 @@ def test_free_text_is_pointed_out(load):
     with pytest.raises(Refused, match=r"give --text-column review.$"):
         load(TABLE)
     assert "To learn from the text instead, give --text-column review." in load(TABLE.assign(x=[1, 2] * 20)).notes
+
+
+def test_words_of_other_scripts(load):
+    text = "It\u2019s नमस्ते 好看 CAFE\u0301!"
+    data = load(([text] * 2, [0, 1], ["x"], [0]))
+    assert set(data.encoding["tokenizer"]["tokens"]) == {"it", "'", "s", "नमस्ते", "好", "看", "café", "!"}
+
+
+def test_columns_are_joined_and_empty_texts_left_out(load):
+    table = TABLE.assign(title="news")
+    table.loc[0, ["title", "review"]] = None, " "
+    data = load(table, text_column=["title", "review"])
+    assert "Left out 1 sample with no text." in data.notes
+    assert data.digest == load(([f"news {review}" for review in REVIEWS[1:]], MOODS[1:])).digest
+
+
+def test_quotation_marks_in_a_file_with_tabs_are_text(load, write):
+    reviews = ['"Good" film, they say', 'a 7" film', '"bad, bad', *REVIEWS[3:]]
+    path = write("".join(f"{mood}\t{review}\n" for mood, review in zip(MOODS, reviews, strict=True)), "moods.txt")
+    data = load(path, label="c1", text_column="c2")
+    assert data.digest == load((reviews, MOODS)).digest
+    expected = read_unlabelled(reviews, data.encoding).inputs
+    for new in (path, write("\r\n".join(reviews), "lines.txt")):
+        np.testing.assert_array_equal(read_unlabelled(new, data.encoding).inputs, expected)
+
+
+def test_other_targets_sites_and_test_data(load, write):
+    table = TABLE.assign(stars=np.arange(40) / 8, a=[0, 1] * 20, b=[0, 0, 1, 1] * 10)
+    assert load(table, text_column="review", label="stars").target.name == "regression"
+    assert load(table, text_column="review", label="a,b").train.targets.shape == (32, 2)
+    assert load({"north": (REVIEWS, MOODS), "south": (TRAIN, SPLITS[1])}).sites == ("north", "south")
+    test = write("label,review\nup,zebra zebra good\n", "new.csv")
+    data = load(write(TABLE.to_csv(index=False)), text_column="review", test_data=str(test), text_length=3)
+    assert (len(data.train), data.test.inputs[0, :2].tolist()) == (40, [1, 1])
+
+
+def test_fewer_classes_give_their_own_vocabulary(load):
+    data = load(([f"w{row % 4} {row}" for row in range(40)], np.arange(40) % 4), classes=2)
+    assert sorted(data.encoding["tokenizer"]["tokens"]) == [f"w{name}" for name in data.classes]
+
+
+def test_a_folder_for_each_class(load, write, tmp_path):
+    for row, (review, mood) in enumerate(zip(REVIEWS, MOODS, strict=True)):
+        saved = f"{review}\r\n".encode(("utf-8", "utf-8-sig", "utf-16")[row % 3])
+        write(saved, f"films/{'test' if row >= 30 else 'train'}/{mood}/notes {row}{'.txt' * (row > 1)}")
+    write("About these files", "films/LICENSE")
+    expected = load(
+        (REVIEWS[:30:2] + REVIEWS[1:30:2], sorted(MOODS[:30]), REVIEWS[30::2] + REVIEWS[31::2], sorted(MOODS[30:]))
+    )
+    data = load(tmp_path / "films")
+    assert data.digest == expected.digest == load(shutil.make_archive(tmp_path / "z", "zip", tmp_path, "films")).digest
+    found = read_unlabelled(tmp_path / "films" / "test", data.encoding)
+    assert (found.names[0], found.inputs.tolist()) == ("down/notes 30.txt", data.test.inputs.tolist())
+
+    for site in ("north", "south"):
+        shutil.copytree(tmp_path / "films" / "train", tmp_path / "sites" / site)
+    assert load(tmp_path / "sites", sites=True).sites == ("north", "south")
+
+
+def test_tables_in_folders_that_end_in_txt_stay_tables(load, write, tmp_path):
+    for number in range(8):
+        write("x,label\n1,a\n2,b\n", f"years/{2020 + number % 2}/{number}.txt")
+    assert load(tmp_path / "years").input_shape == (1,)
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (TABLE, {"text_column": "label"}, "also the label"),
+        (TABLE.assign(n=1), {"text_column": "n"}, "holds int64, not text"),
+        (TABLE.assign(again=REVIEWS), {"inputs": "text"}, "Name the column of texts"),
+        (TABLE.assign(x=range(40)), {"text_length": 9}, "--text-length is for texts"),
+        (([*REVIEWS[1:], 5], MOODS), {}, r"x\[39\] is of type int"),
+        (([""] * 40, MOODS), {}, "Every text"),
+        (([*map(str, range(40))], MOODS), {}, "No word occurs twice"),
+        (SPLITS, {"rotations": 2}, "--rotations is for pictures"),
+        (SPLITS, {"inputs": "tokens"}, "holds texts"),
+    ],
+)
+def test_what_cannot_be_read_is_refused(load, data, settings, message):
+    with pytest.raises(Refused, match=message):
+        load(data, **settings)
+
+
+def test_padding_has_no_bearing_on_the_lstm():
+    padded, plain = (find_model("lstm", vocabulary=6, padding=padding)((5,), 2) for padding in (0, None))
+    plain.load_state_dict(padded.state_dict())
+    expected = torch.cat([plain(torch.tensor([ids])) for ids in ([3, 4], [5, 1, 2, 2])])
+    torch.testing.assert_close(padded(torch.tensor([[3, 4, 0, 0, 0], [5, 1, 2, 2, 0]])), expected)
+
+
+def test_a_run_predicts_on_raw_text(tmp_path, write):
+    given = {"data": TABLE, "text_column": "review", "clients": 2, "alpha": "iid", "workers": 1, "out": tmp_path / "a"}
+    with pytest.raises(Refused, match=r"token ids cannot be blended.*--backbone"):
+        fedley.run(**given, method="fedeas")
+    with pytest.raises(Refused, match="mlp takes no token ids"):
+        fedley.run(**given, model="mlp")
+    proxy = write(TABLE.assign(review="so " + TABLE["review"]).to_csv(index=False))
+    run = fedley.run(**given, method="fedlbw", proxy_data=proxy, rounds=3, batch_size=4)
+    assert run.config["model"] == "lstm"
+    assert fedley.load(run).predict(["Good film, they say", "bad film, they say"]).labels == ("up", "down")
+
+
+def test_shakespeare_is_tested_on_what_each_speaker_says_last(load, server, monkeypatch):
+    # Each speaker's first four fifths are in lower case, and no two places are alike.
+    rng, speeches = np.random.default_rng(0), []
+    said = {name: ["".join(rng.choice([*"abc"], 99)) for _ in range(20)] for name in ("ANNE", "First Lord")}
+    for lines in said.values():
+        lines[16:] = [f"{line[:-19].upper()}{line[-19:]}" for line in lines[16:]]
+    for turn in range(20):
+        speeches += [f"{name}:\n{lines[turn]}\n" for name, lines in said.items()]
+    body = "\n".join([*speeches, "Page:\nAy.\n"]).encode()
+    server.bodies = {"/input.txt": [body]}
+    monkeypatch.setattr(named, "SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(named, "SHAKESPEARE_MIRRORS", (f"{server.url}/",))
+    monkeypatch.setattr(named, "SHAKESPEARE_SHA256", {"input.txt": hashlib.sha256(body).hexdigest()})
+
+    data = load("shakespeare")
+    assert data.sites == ("ANNE", "First Lord")
+    assert "Left out 1 speaker with under 2,000 characters." in data.notes
+    texts, anne = load_texts(DataSettings(data="shakespeare")), "\n".join(said["ANNE"]) + "\n"
+    for split, part in ((texts.train, anne[:1600]), (texts.test, anne[1600:])):
+        own, starts = split.take(split.sites == 0), range(0, len(part) - 80, 20)
+        assert list(own.texts) == [part[start : start + 80] for start in starts]
+        assert [texts.classes[label] for label in own.labels] == [part[start + 80] for start in starts]
+
+    np.testing.assert_array_equal(read_unlabelled("shakespeare", data.encoding).inputs, data.test.inputs)
+    ids = [2 + data.encoding["tokenizer"]["tokens"].index(character) for character in "ab\n"]
+    assert read_unlabelled(["c" * 90 + "ab\n"], data.encoding).inputs[0, -3:].tolist() == ids
+    assert load("shakespeare", sites=False).sites is None
+
+
+@pytest.mark.slow
+def test_the_real_shakespeare(load, shared_data):
+    data = load("shakespeare")
+    assert (len(data.sites), len(data.train), len(data.test), data.warnings) == (99, 36_344, 8_827, ())
+    assert data.classes[np.bincount(data.train.labels).argmax()] == "space"

@@ -16,7 +16,7 @@ from fedley.core.text import counted, spreadsheet_text
 
 def predict(
     run: Annotated[Path, typer.Argument(help="A finished run's folder, or its model.safetensors.")],
-    data: Annotated[str, typer.Argument(help="A table, pictures, arrays or a named data set's test split.")],
+    data: Annotated[str, typer.Argument(help="A table, pictures, texts, arrays or a named data set's test split.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Standard output if unset.")] = None,
     client: Annotated[
         str | None, typer.Option(help="A client's number or a site's name, where models are personal.")

@@ -69,7 +69,7 @@ class DataSettings(BaseModel):
         None, ge=0.01, description="The degrees between two such domains; 180 ÷ rotations if unset."
     )
     backbone: str | None = Field(
-        None, description="A Hugging Face model's id or folder, whose frozen features replace the pictures."
+        None, description="A Hugging Face model's id or folder, whose frozen features replace the pictures or texts."
     )
     backbone_pixels: int | None = Field(
         None,

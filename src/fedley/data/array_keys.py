@@ -41,6 +41,15 @@ def keys_by_meaning(arrays: Mapping[str, Any]) -> dict[tuple[str, SplitName | No
     return {meaning: key for key in sorted(arrays, key=len, reverse=True) if (meaning := key_meaning(key))}
 
 
+def key_to_predict_on(arrays: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """Also a note, if there was a choice."""
+    keys = keys_by_meaning(arrays)
+    key = keys.get(("x", "test")) or keys.get(("x", None)) or keys.get(("x", "train"))
+    if key is None and len(arrays) != 1:
+        raise Refused(f"The arrays are called {some_of(arrays) or 'nothing'}. Name the inputs x or x_test.")
+    return key or next(iter(arrays)), [f"Using the array {key}."] if len(arrays) > 1 else []
+
+
 def array_portions(name: str, arrays: Mapping[str, Any]) -> list[Portion[SampleArrays]]:
     keys = keys_by_meaning(arrays)
     pairs = {split: (x, keys["y", split]) for (role, split), x in keys.items() if role == "x" and ("y", split) in keys}

@@ -13,16 +13,17 @@ from fedley.data.members import PICTURE_LIST, Member, is_prose, left_out_notes, 
 from fedley.data.memory import is_table, memory_portions
 from fedley.data.named import TINY_IMAGENET
 from fedley.data.portions import Portion, as_test_data, by_path
-from fedley.data.sources import classify
+from fedley.data.sources import classify, holds_data_files
+from fedley.data.text.files import text_files
 from fedley.data.tiny_imagenet import as_class_folders
 
-_CALLED = {"table": "a table", "arrays": "arrays", "pictures": "folders of pictures"}
+_CALLED = {"table": "a table", "arrays": "arrays", "pictures": "folders of pictures", "texts": "folders of texts"}
 
 
 @dataclass(frozen=True)
 class Contents:
     name: str
-    kind: Literal["table", "arrays", "pictures"]
+    kind: Literal["table", "arrays", "pictures", "texts"]
     portions: list[Portion[Any]]
     notes: list[str] = field(default_factory=list)
 
@@ -54,6 +55,10 @@ def in_memory(given: object, sites: bool | None) -> Contents:
 
 
 def in_files(name: str, members: Sequence[Member], settings: DataSettings) -> Contents:
+    if texts := _texts(members, settings):
+        from fedley.data.class_folders import folder_portions
+
+        return Contents(name, "texts", folder_portions(texts, bool(settings.sites)), left_out_notes(members, texts))
     kind, chosen = classify(name, members)
     if kind == "pictures":
         return _pictures(name, members, chosen, settings)
@@ -65,6 +70,21 @@ def in_files(name: str, members: Sequence[Member], settings: DataSettings) -> Co
     if kind == "table":
         return Contents(name, "table", files, notes)
     return Contents(name, "arrays", [each for file in files for each in _arrays(file, alone=len(files) == 1)], notes)
+
+
+def _texts(members: Sequence[Member], settings: DataSettings) -> list[Member]:
+    """The files that are each one text, if the source is folders of such. Tables may end in .txt too."""
+    if settings.label is not None or settings.text_column is not None or len(files := text_files(members)) < 2:
+        return []
+    from fedley.data.class_folders import has_class_folders
+    from fedley.data.table_dataset import is_labelled_table
+
+    if settings.inputs != "text":
+        # A folder of tables has a few files, such as a site's train.txt and test.txt.
+        are_many = len(files) > 3 * len({file.path.parent for file in files})
+        if holds_data_files(members) or not (are_many and has_class_folders(files, bool(settings.sites))):
+            return []
+    return files if 2 * len(files) > len(members) and not is_labelled_table(files[0]) else []
 
 
 def _arrays(file: Portion[Member], alone: bool) -> list[Portion[SampleArrays]]:
@@ -85,10 +105,10 @@ def _arrays(file: Portion[Member], alone: bool) -> list[Portion[SampleArrays]]:
 
 
 def _pictures(name: str, members: Sequence[Member], pictures: Sequence[Member], settings: DataSettings) -> Contents:
-    from fedley.data.picture_folder import has_class_folders, picture_portions
+    from fedley.data.class_folders import folder_portions, has_class_folders
 
     if arranged := as_class_folders(members):
-        return Contents(TINY_IMAGENET, "pictures", picture_portions(arranged, bool(settings.sites)))
+        return Contents(TINY_IMAGENET, "pictures", folder_portions(arranged, bool(settings.sites)))
     notes = left_out_notes(members, pictures)
     lists = [member for member in members if member.path.name.lower() == PICTURE_LIST]
     if lists and (settings.label or not has_class_folders(pictures, bool(settings.sites))):
@@ -100,4 +120,4 @@ def _pictures(name: str, members: Sequence[Member], pictures: Sequence[Member], 
         )
     if lists:
         notes.append(f"The folders name the classes. To take them from {PICTURE_LIST}, name its column with --label.")
-    return Contents(name, "pictures", picture_portions(pictures, bool(settings.sites)), notes)
+    return Contents(name, "pictures", folder_portions(pictures, bool(settings.sites)), notes)

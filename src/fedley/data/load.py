@@ -29,6 +29,7 @@ from fedley.data.named import (
     CLASS_NAMES,
     DIGITS,
     MOLECULE_SETS,
+    SHAKESPEARE,
     TOY_MOLECULES,
     noting_subset,
     read_digits,
@@ -36,6 +37,8 @@ from fedley.data.named import (
 from fedley.data.official import OfficialSet, read_official
 from fedley.data.rotations import with_rotations
 from fedley.data.sources import Source, locate
+from fedley.data.text.features import with_text_features
+from fedley.data.text.plays import find_play, read_play
 from fedley.data.text.tokens import with_tokens
 from fedley.data.truth import require_classes
 
@@ -78,29 +81,25 @@ def _load(
         settings = settings.model_copy(update={"backbone_pixels": settings.backbone_pixels or USUAL_BACKBONE_PIXELS})
     if given is None and settings.data in MOLECULE_SETS:
         require_rdkit()  # before any download
+
+    def tokenized(dataset: Dataset) -> Dataset:
+        return with_tokens(dataset, model, settings.text_length) if dataset.train.texts and tokenize else dataset
+
     test = given_test if given_test is not None or settings.test_data is None else locate(settings.test_data)
     if given is not None:
-        return _tokenized(_refined(_read(given, test, settings), settings), settings, model)
+        return tokenized(_refined(_read(given, test, settings), settings))
     source = _source(settings, test)
     sources = [source, test] if isinstance(test, Source) else [source]
     with refusing_unreadable(source.root):
         if given_test is not None:
-            return _tokenized(_refined(_read(source, test, settings), settings), settings, model)
+            return tokenized(_refined(_read(source, test, settings), settings))
         place = [text for each in sources for text in (each.name, str(each.root))]
         files = [file for each in sources for file in each.files]
         dataset = _load_cached(place, files, lambda: _read(source, test, settings), settings)
-        if not tokenize:
+        if not (tokenize and dataset.train.texts):
             return dataset
-        if not dataset.train.texts:
-            return _tokenized(dataset, settings, model)
         identity = [place, settings.model_dump(include=set(DataSettings.model_fields)), "tokens", model]
-        return cached(identity, files + tokenizer_files(model or ""), lambda: _tokenized(dataset, settings, model))
-
-
-def _tokenized(dataset: Dataset, settings: DataSettings, model: str | None) -> Dataset:
-    if "text" not in dataset.encoding and settings.text_length is not None:
-        raise Refused(f"--text-length is for texts, and {dataset.name} has none. Leave it out, or give --text-column.")
-    return with_tokens(dataset, model, settings.text_length) if dataset.train.texts else dataset
+        return cached(identity, files + tokenizer_files(model or ""), partial(tokenized, dataset))
 
 
 def _source(settings: DataSettings, test: object) -> Source:
@@ -147,6 +146,12 @@ def _refined(dataset: Dataset, settings: DataSettings) -> Dataset:
             )
     if settings.classes is not None:
         dataset = with_fewer_classes(dataset, settings.classes)
+    if dataset.train.texts:
+        if settings.rotations or settings.backbone_pixels not in (None, USUAL_BACKBONE_PIXELS):
+            flag = "--rotations" if settings.rotations else "--backbone-pixels"
+            raise Refused(f"{flag} is for pictures, and {dataset.name} has texts. Leave it out.")
+        backbone = settings.backbone
+        return dataset if backbone is None else with_text_features(dataset, backbone, settings.text_length)
     if settings.rotations:
         dataset = with_rotations(dataset, settings.rotations, settings.rotation_step or 180 / settings.rotations)
     if settings.backbone is not None and settings.backbone_pixels:
@@ -159,6 +164,10 @@ def _read(data: object, test: object | None, settings: DataSettings) -> Dataset:
     with ExitStack() as stack:
         contents = _all_contents(data, test, settings, stack)
         dataset = contents if isinstance(contents, Dataset) else _decoded(contents, settings)
+    if settings.text_length is not None and not dataset.train.texts:
+        raise Refused(f"--text-length is for texts, and {dataset.name} has none. Leave it out, or give --text-column.")
+    if dataset.train.texts and settings.image_size is not None:
+        raise Refused(f"--image-size is for pictures, and {dataset.name} has texts. Leave it out.")
     if settings.sites and len(dataset.sites or ()) < 2:
         raise Refused(
             f"--sites true needs a file or a folder for each site, and {dataset.name} has fewer than two. Leave it "
@@ -203,6 +212,11 @@ def _contents(data: object, settings: DataSettings, stack: ExitStack) -> Content
         return _from_official(official.name or data.name, official, settings)
     if archive := find_archive(members):
         return read_archive(data.name, archive, settings)
+    if (settings.label is None or data.name == SHAKESPEARE) and (play := find_play(members)):
+        _refuse_table_settings(data.name, settings)
+        require_classes(data.name, settings.target)
+        require_kind(data.name, settings.inputs, "text")
+        return read_play(data.name, play, settings.sites is not False)
     return in_files(data.name, members, settings)
 
 
@@ -228,13 +242,15 @@ def _decoded(contents: Contents, settings: DataSettings) -> Dataset:
 
         return dataset_from_tables(name, portions, settings, contents.notes)
     _refuse_table_settings(name, settings)
-    if contents.kind == "pictures":
-        from fedley.data.picture_folder import choose_folders, dataset_from_folders
+    if contents.kind in ("pictures", "texts"):
+        from fedley.data.class_folders import choose_folders, dataset_from_folders
 
         require_classes(name, settings.target)
-        require_kind(name, settings.inputs, "image")
+        require_kind(name, settings.inputs, "text" if contents.kind == "texts" else "image")
         folders = choose_folders(portions).noting(contents.notes)
-        return folders.finish(dataset_from_folders(name, folders, settings))
+        return folders.finish(
+            dataset_from_folders(name, folders, settings, "text" if contents.kind == "texts" else "picture")
+        )
     arrays = choose_arrays(portions).noting(contents.notes)
     return arrays.finish(dataset_from_arrays(name, arrays, settings))
 

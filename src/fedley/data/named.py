@@ -21,6 +21,7 @@ DIGITS = "digits"
 FASHION_MNIST = "fashion-mnist"
 TINY_IMAGENET = "tinyimagenet"
 TOY_MOLECULES = "toy-molecules"
+SHAKESPEARE = "shakespeare"
 
 SYSTEM_FOLDERS = (Path("/usr/share/datasets"), Path("/usr/local/share/datasets"))
 FASHION_MNIST_MIRRORS = (
@@ -36,6 +37,10 @@ FASHION_MNIST_MD5 = (
 )
 TINY_IMAGENET_MIRRORS = ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/")
 TINY_IMAGENET_MD5 = {"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"}
+SHAKESPEARE_MIRRORS = (
+    "https://raw.githubusercontent.com/karpathy/char-rnn/6f9487a6fe5b420b7ca9afb0d7c078e37c1d1b4e/data/tinyshakespeare/",
+)
+SHAKESPEARE_SHA256 = {"input.txt": "86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed"}
 #: The idx files hold numbers only.
 CLASS_NAMES = {
     FASHION_MNIST: (
@@ -99,6 +104,7 @@ MOLECULE_SETS = (TOY_MOLECULES, *_MOLECULES)
 NAMED_DATASETS: Mapping[str, str] = MappingProxyType(
     {DIGITS: "1,797 handwritten digits, 10 classes, 8×8 grey; built in."}
     | {name: published.description for name, published in _PUBLISHED.items()}
+    | {SHAKESPEARE: "Lines from Shakespeare's plays, 99 speakers as clients; the label is the next character."}
     | {TOY_MOLECULES: "A few hundred made-up molecules, 4 made-up assays; built in, for trying things out."}
     | {name: molecules.description for name, molecules in _MOLECULES.items()}
 )
@@ -126,6 +132,8 @@ def find_published(name: str) -> tuple[Path, list[Path]]:
     remedy = f"Try again, or put its files in a folder {name} and set FEDLEY_DATA to that folder's parent."
     if name in _MOLECULES:
         return _find_molecules(name, remedy)
+    if name == SHAKESPEARE:
+        return download_checksummed(name, SHAKESPEARE_MIRRORS, SHAKESPEARE_SHA256, remedy, "sha256")
     if hub_id := _PUBLISHED[name].hub_id:
         return download_from_hub(hub_id, remedy)
     if name == TINY_IMAGENET:

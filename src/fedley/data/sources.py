@@ -64,6 +64,11 @@ def _not_found(path: Path, parent: Path) -> Refused:
     return Refused(f"There is no file or folder {path}. {remedy}")
 
 
+def holds_data_files(members: Sequence[Member]) -> bool:
+    """Whether any has an ending that only tables, arrays or pictures have."""
+    return any(member.suffix in suffixes for member in members for suffixes in _SUFFIXES.values())
+
+
 def classify(name: str, members: Sequence[Member]) -> tuple[Kind, list[Member]]:
     """The kind of file that the source has most of, and those files."""
     if len(members) == 1 and members[0].suffix in (*_OTHER_SUFFIXES["table"], ""):
@@ -78,5 +83,5 @@ def classify(name: str, members: Sequence[Member]) -> tuple[Kind, list[Member]]:
     found = f" ({some_of((member.path for member in members), 3)})" if members else ""
     raise Refused(
         f"{name} holds no data that Fedley reads{found}. Give a table (.csv, .tsv, .txt, .data, .xlsx, .parquet), "
-        "an .npz file, LEAF's JSON, or a folder or zip of pictures."
+        "an .npz file, LEAF's JSON, or a folder or zip of pictures or text files."
     )

@@ -125,6 +125,16 @@ def _stacked(portions: Sequence[Portion[Member | SampleArrays | Table]], setting
     return _Stacked(table, is_test, label, settings, chosen, tables[0])
 
 
+def is_labelled_table(member: Member) -> bool:
+    """Whether it could be trained on with no --label."""
+    names = (SMILES, *_USUAL_LABELS)
+    try:
+        table = read_tables([member], names)
+    except Refused:
+        return False
+    return len(table.columns) > 1 and any(map(table.find, names))
+
+
 def _read(portion: Portion[Member | SampleArrays | Table], expected: Sequence[str], settings: DataSettings) -> Table:
     if isinstance(portion.content, Member):
         return read_tables([portion.content], expected, settings.sheet, header=settings.header)
@@ -180,7 +190,7 @@ def _dataset(
         others = [column for column in columns if column not in read_as_text]
         notes.append(f"Text: {some_of(read_as_text)}." + f" Left out: {some_of(others)}." * bool(others))
         rows = with_text(texts, rows, name, notes)
-        encoding = {"text": {"columns": read_as_text}, "sheet": settings.sheet}
+        encoding = {"text": {"columns": read_as_text, "delimiter": table.delimiter}, "sheet": settings.sheet}
         return assemble_texts(name, [texts[row] for row in rows], divided(rows), notes, encoding)
 
     if pictures := find_picture_column(table, columns):

@@ -14,7 +14,7 @@ from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of
 from fedley.core.files import check_format
 from fedley.data.array_files import read_npy, read_npz
-from fedley.data.array_keys import keys_by_meaning
+from fedley.data.array_keys import key_to_predict_on
 from fedley.data.arrays import as_inputs, as_numbers, as_pictures, holds_pictures
 from fedley.data.assembly import ENCODING_FORMAT, describe_shape
 from fedley.data.backbones.dataset import features_for_run
@@ -41,9 +41,9 @@ def read_unlabelled(source: str | Path | object, encoding: dict[str, Any]) -> Un
 
         return read_molecules(source, encoding)
     if "text" in encoding:
-        from fedley.data.unlabelled_texts import find_texts
+        from fedley.data.unlabelled_texts import read_new_texts
 
-        return find_texts(source, encoding).as_inputs(encoding)
+        return read_new_texts(source, encoding)
     if isinstance(source, os.PathLike):
         found = _from_files(locate_path(Path(source)), encoding)
     elif not isinstance(source, str):
@@ -103,13 +103,9 @@ def _from_files(source: Source, encoding: dict[str, Any]) -> Unlabelled:
 def _from_memory(given: Any, encoding: dict[str, Any]) -> Unlabelled:
     if isinstance(given, Mapping):
         arrays = {str(key).lower(): given[key] for key in given}
-        keys = keys_by_meaning(arrays)
-        key = keys.get(("x", "test")) or keys.get(("x", None)) or keys.get(("x", "train"))
-        if key is None and len(arrays) != 1:
-            raise Refused(f"The arrays are called {some_of(arrays) or 'nothing'}. Name the inputs x or x_test.")
-        key = key or next(iter(arrays))
+        key, notes = key_to_predict_on(arrays)
         found = _from_memory(arrays[key], encoding)
-        return replace(found, notes=(f"Using the array {key}.", *found.notes)) if len(arrays) > 1 else found
+        return replace(found, notes=(*notes, *found.notes))
     if is_table(given):
         from fedley.data.tables.unlabelled import unlabelled_from_frame
 

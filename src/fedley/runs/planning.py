@@ -13,6 +13,8 @@ from fedley.core.settings import Settings
 from fedley.data import Dataset, load_dataset
 from fedley.data.dataset import padding_of, vocabulary_of
 from fedley.data.inputs import kind_in_run
+from fedley.data.load import load_texts
+from fedley.data.text.conversion import dataset_for_run
 from fedley.engine.executor import Executor
 from fedley.engine.plan import Plan
 from fedley.executors.pool import Pool
@@ -144,6 +146,9 @@ def _config(settings: Settings, stream: Stream, method: Method) -> dict[str, Any
 def _proxy_data(settings: Settings, dataset: Dataset) -> Dataset | None:
     if settings.proxy_data is None:
         return None
+    if "text" in dataset.encoding:
+        texts = load_texts(DataSettings(data=settings.proxy_data, inputs="text"))
+        return dataset_for_run(texts, dataset.encoding)
     shared = settings.model_dump(include={"image_size", "backbone", "backbone_pixels"})
     kind = kind_in_run(dataset.encoding)
     shared["inputs"] = kind if kind in ("sequence", "tokens") else settings.inputs

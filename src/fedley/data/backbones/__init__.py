@@ -1,1 +1,1 @@
-"""Frozen pretrained features in place of pictures."""
+"""Frozen pretrained features in place of pictures or texts."""

@@ -1,7 +1,6 @@
 """From a data set of pictures to one of features, and the same step for new data."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,8 @@ def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
     shape = dataset.input_shape
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise Refused(
-            f"--backbone is for pictures of 1 or 3 channels, and {dataset.name} has {describe_shape(shape)}. "
-            "Leave it out."
+            f"--backbone is for pictures of 1 or 3 channels or for texts, and {dataset.name} has "
+            f"{describe_shape(shape)}. Leave it out."
         )
     weights = find_weights(backbone)
     splits = (dataset.train, dataset.test)
@@ -29,11 +28,7 @@ def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
     features = extraction.of_classes([(split.inputs, split.labels) for split in splits])
     train, test = (replace(split, inputs=inputs) for split, inputs in zip(splits, features, strict=True))
 
-    name = Path(weights.name).name if Path(weights.name).is_absolute() else weights.name
-    sentence = (
-        f"Inputs are {train.inputs.shape[1]:,} frozen features from the pretrained backbone {name} (revision "
-        f"{weights.revision}), which saw each picture at {pixels}×{pixels} pixels."
-    )
+    sentence = f"{weights.describe(train.inputs.shape[1])}, which saw each picture at {pixels}×{pixels} pixels."
     recorded = {"name": weights.name, "revision": weights.revision, "pixels": pixels, "scaling": extraction.scaling}
     encoding = dataset.encoding | {"backbone": recorded}
     notes = (*dataset.notes, sentence)

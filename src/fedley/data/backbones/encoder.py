@@ -15,6 +15,7 @@ from torch.nn import functional
 from fedley.core.errors import Refused, first_line
 from fedley.core.machine import permitted_cores
 from fedley.data.backbones.scaling import Scaling
+from fedley.data.backbones.tokenizer import quiet_transformers
 from fedley.data.backbones.weights import BackboneWeights, require_transformers
 
 _PIXELS_AT_ONCE = 16 * 112**2
@@ -91,10 +92,18 @@ class _OneDnnLinear(nn.Linear):
 
 
 def _load(weights: BackboneWeights) -> tuple[nn.Module, bool]:
-    """The model, and whether its pooling was trained."""
+    model, has_pooler = load_pretrained(weights)
+    model = getattr(model, "vision_model", model)
+    if "pixel_values" not in inspect.signature(model.forward).parameters:
+        raise ValueError("it takes no pictures")
+    return model, has_pooler
+
+
+def load_pretrained(weights: BackboneWeights, *unused: str) -> tuple[Any, bool]:
+    """The model, and whether its pooling was trained. Tensors whose names start as in `unused` may be missing."""
     from transformers import AutoModel
 
-    with _quiet_transformers(), torch.random.fork_rng(devices=[]):
+    with quiet_transformers(), torch.random.fork_rng(devices=[]):
         model, report = AutoModel.from_pretrained(
             weights.folder,
             use_safetensors=True,
@@ -103,28 +112,10 @@ def _load(weights: BackboneWeights) -> tuple[nn.Module, bool]:
             output_loading_info=True,
         )
     # What a checkpoint lacks would be left random. A classifier's lacks the pooler, which can be done without.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key):
+    if missing := sorted(key for key in report["missing_keys"] if "pooler." not in key and not key.startswith(unused)):
         raise ValueError(f"its weights lack {missing[0]}")
-    model = getattr(model, "vision_model", model)
-    if "pixel_values" not in inspect.signature(model.forward).parameters:
-        raise ValueError("it takes no pictures")
     if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
         for layer in model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = _OneDnnLinear
     return model.float().eval(), not report["missing_keys"]
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

@@ -1,12 +1,12 @@
 """Extracting features a chunk at a time.
 
-A saved chunk is named after its pictures and the backbone, and appears by one rename. So an interrupted
+A saved chunk is named after its samples and the backbone, and appears by one rename. So an interrupted
 extraction resumes, processes need no lock, and data sets that share a class share its features.
 """
 
 import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,54 +38,66 @@ class Extraction:
 
     def of_classes(self, splits: Sequence[tuple[NDArray[Any], NDArray[np.int64]]]) -> list[Features]:
         """The features of each (pictures, labels). Chunks never span classes, and are saved."""
-        chunks = [_Chunk(pictures, rows) for pictures, labels in splits for rows in _by_class(labels)]
+        chunks = [Chunk(pictures, rows) for pictures, labels in splits for rows in _by_class(labels)]
         for chunk in chunks:
-            chunk.file = self._file(chunk.pictures[chunk.rows])
-            chunk.features = _read(chunk.file)
-        self._complete(chunks)
-        return [_joined([chunk for chunk in chunks if chunk.pictures is pictures]) for pictures, _ in splits]
+            chunk.file = self._file(chunk.samples[chunk.rows])
+        complete(chunks, self._encoder, self.weights.name, "pictures")
+        return [joined([chunk for chunk in chunks if chunk.samples is pictures]) for pictures, _ in splits]
 
     def of(self, pictures: NDArray[Any]) -> Features:
-        chunks = [_Chunk(pictures, rows) for rows in _by_class(np.zeros(len(pictures), np.int64))]
-        self._complete(chunks)
-        return _joined(chunks)
+        chunks = [Chunk(pictures, rows) for rows in _by_class(np.zeros(len(pictures), np.int64))]
+        complete(chunks, self._encoder, self.weights.name, "pictures")
+        return joined(chunks)
 
     def _file(self, pictures: NDArray[Any]) -> Path:
         form = [FEATURES_FORMAT, [*map(float, self.value_range)], self.scaling, pictures.dtype.name, pictures.shape]
         digest = hashlib.sha256(compact_json(form).encode())
         digest.update(pictures.data)
-        return cache_folder() / "features" / f"{self.weights.revision}-{self.pixels}" / f"{digest.hexdigest()[:32]}.npz"
+        return chunk_file(f"{self.weights.revision}-{self.pixels}", digest.hexdigest())
 
-    def _complete(self, chunks: Sequence["_Chunk"]) -> None:
-        if not (pending := [chunk for chunk in chunks if chunk.features is None]):
-            return
-        from fedley.data.backbones.encoder import Encoder, on_every_core
+    def _encoder(self) -> Callable[[Any], Features]:
+        from fedley.data.backbones.encoder import Encoder
 
-        encode = Encoder(self.weights, self.pixels, self.value_range, self.scaling)
-
-        def fill(chunk: _Chunk) -> int:
-            # Another process may have come to it first.
-            if chunk.file is None or (features := _read(chunk.file)) is None:
-                features = encode(chunk.pictures[chunk.rows])
-                if not np.isfinite(features).all():
-                    raise Refused(f"The backbone {self.weights.name} gives non-finite features. Choose another.")
-                if chunk.file:
-                    _write(chunk.file, features)
-            chunk.features = features
-            return len(features)
-
-        total, left = (sum(len(chunk.rows) for chunk in group) for group in (chunks, pending))
-        with _progress(total - left, total) as bar, on_every_core() as in_parallel:
-            for count in in_parallel(fill, pending):
-                bar.update(count)
+        return Encoder(self.weights, self.pixels, self.value_range, self.scaling)
 
 
 @dataclass
-class _Chunk:
-    pictures: NDArray[Any]
+class Chunk:
+    samples: NDArray[Any]
     rows: NDArray[np.intp]
     file: Path | None = None
     features: Features | None = None
+
+
+def chunk_file(folder: str, digest: str) -> Path:
+    return cache_folder() / "features" / folder / f"{digest[:32]}.npz"
+
+
+def complete(chunks: Sequence[Chunk], encoder: Callable[[], Callable[[Any], Features]], name: str, unit: str) -> None:
+    """Give each chunk its features. The backbone is loaded, by `encoder`, only if some are not saved."""
+    for chunk in chunks:
+        chunk.features = _read(chunk.file) if chunk.file else None
+    if not (pending := [chunk for chunk in chunks if chunk.features is None]):
+        return
+    from fedley.data.backbones.encoder import on_every_core
+
+    encode = encoder()
+
+    def fill(chunk: Chunk) -> int:
+        # Another process may have come to it first.
+        if chunk.file is None or (features := _read(chunk.file)) is None:
+            features = encode(chunk.samples[chunk.rows])
+            if not np.isfinite(features).all():
+                raise Refused(f"The backbone {name} gives non-finite features. Choose another.")
+            if chunk.file:
+                _write(chunk.file, features)
+        chunk.features = features
+        return len(features)
+
+    total, left = (sum(len(chunk.rows) for chunk in group) for group in (chunks, pending))
+    with _progress(total - left, total, unit) as bar, on_every_core() as in_parallel:
+        for count in in_parallel(fill, pending):
+            bar.update(count)
 
 
 def _by_class(labels: NDArray[np.int64]) -> list[NDArray[np.intp]]:
@@ -93,7 +105,7 @@ def _by_class(labels: NDArray[np.int64]) -> list[NDArray[np.intp]]:
     return [rows[start : start + CHUNK] for rows in classes for start in range(0, len(rows), CHUNK)]
 
 
-def _joined(chunks: Sequence[_Chunk]) -> Features:
+def joined(chunks: Sequence[Chunk]) -> Features:
     features = np.concatenate([chunk.features for chunk in chunks if chunk.features is not None])
     return features[np.argsort(np.concatenate([chunk.rows for chunk in chunks]))]
 
@@ -113,8 +125,8 @@ def _write(file: Path, features: Features) -> None:
             np.savez(content, features=features)
 
 
-def _progress(done: int, total: int) -> Any:
+def _progress(done: int, total: int, unit: str) -> Any:
     from tqdm import tqdm
 
     seconds = 0.5 if sys.stderr.isatty() else 15
-    return tqdm(desc="Features", unit=" pictures", initial=done, total=total, delay=1, mininterval=seconds, smoothing=0)
+    return tqdm(desc="Features", unit=f" {unit}", initial=done, total=total, delay=1, mininterval=seconds, smoothing=0)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedley.core.errors import Refused, missing_extra
 from fedley.core.hub_models import MODEL_ID, download, files_digest, local_copy
+from fedley.data.backbones.tokenizer import TEXT_ENCODER, TOKENIZER_FILES, has_tokenizer
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
@@ -16,6 +17,12 @@ _WEIGHTS = "model*.safetensors"
 _MODEL_FILES = (CONFIG, PREPROCESSOR, _WEIGHTS, "model.safetensors.index.json")
 #: All that is ever downloaded or read: no code, and no pickle.
 _FILES = (*_MODEL_FILES, PROCESSOR)
+MODULES, SENTENCE_CONFIG = "modules.json", "sentence_bert_config.json"
+#: The same for a text encoder, whose revision covers them all.
+_TEXT_FILES = (
+    *(_WEIGHTS, "model.safetensors.index.json", *TOKENIZER_FILES, MODULES, SENTENCE_CONFIG),
+    *("*_Pooling/config.json", "*_Dense/config.json", "*_Dense/model.safetensors"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,17 @@ class BackboneWeights:
     revision: str
     folder: Path
 
+    def describe(self, features: int) -> str:
+        name = Path(self.name).name if Path(self.name).is_absolute() else self.name
+        return f"Inputs are {features:,} frozen features from the pretrained backbone {name} (revision {self.revision})"
+
 
 def local_folder(backbone: str) -> Path | None:
     folder = Path(backbone).expanduser()
     return folder.absolute() if backbone and folder.is_dir() else None
 
 
-def local_files(backbone: str, patterns: tuple[str, ...] = _FILES) -> list[Path]:
+def local_files(backbone: str, patterns: tuple[str, ...] = (*_FILES, *_TEXT_FILES)) -> list[Path]:
     """The files that make up a folder's model. A hub id has none."""
     folder = local_folder(backbone)
     return sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file()) if folder else []
@@ -43,17 +54,18 @@ def require_transformers() -> None:
         raise missing_extra("--backbone", "backbones")
 
 
-def find_weights(backbone: str, revision: str | None = None) -> BackboneWeights:
+def find_weights(backbone: str, revision: str | None = None, for_text: bool = False) -> BackboneWeights:
     """`backbone` is a folder, OWNER/NAME or OWNER/NAME@REVISION. `revision` is the one that a run recorded."""
     if folder := local_folder(backbone):
-        weights = BackboneWeights(str(folder), files_digest(local_files(backbone, _MODEL_FILES))[:40], folder)
+        files = local_files(backbone, _TEXT_FILES if for_text else _MODEL_FILES)
+        weights = BackboneWeights(str(folder), files_digest(files)[:40], folder)
     elif hub_id := MODEL_ID.fullmatch(backbone):
-        folder = _snapshot(hub_id["name"], revision or hub_id["revision"])
+        folder = (_text_snapshot if for_text else _snapshot)(hub_id["name"], revision or hub_id["revision"])
         weights = BackboneWeights(hub_id["name"], folder.name, folder)
     else:
         raise Refused(
             f"The backbone {backbone} is neither a folder nor a Hugging Face id. Give a folder that "
-            "save_pretrained wrote, or an id such as facebook/dinov2-small."
+            f"save_pretrained wrote, or an id such as {TEXT_ENCODER if for_text else 'facebook/dinov2-small'}."
         )
     if not _is_complete(folder):
         raise Refused(
@@ -67,6 +79,17 @@ def find_weights(backbone: str, revision: str | None = None) -> BackboneWeights:
 
 def _is_complete(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and any(folder.glob(_WEIGHTS))
+
+
+def _text_snapshot(name: str, revision: str | None) -> Path:
+    if folder := local_copy(name, revision, _TEXT_FILES, lambda each: _is_complete(each) and has_tokenizer(each)):
+        # A copy that was downloaded for fine-tuning lacks the files on pooling.
+        if not ((folder / MODULES).is_file() and any(folder.glob("*_Pooling/config.json"))):
+            with suppress(Refused):
+                download("backbone", name, folder.name, _TEXT_FILES)
+        return folder
+    require_transformers()
+    return download("backbone", name, revision, _TEXT_FILES)
 
 
 def _snapshot(name: str, revision: str | None) -> Path:

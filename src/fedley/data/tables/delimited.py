@@ -23,6 +23,7 @@ _OTHER_FORMATS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"%PDF", b"\x89PN
 
 def read_delimited(member: Member, expected: Collection[str], header: Header) -> Table:
     name = str(member.path)
+    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     content, notes = _as_utf8(member.read(), name)
     if hint := re.match(rb'"?sep=([\t -~])"?[,;]*(?=[\r\n])', content, re.I):  # a line for Excel's sake
         content, delimiter = content[hint.end() :], hint[1].decode()
@@ -33,6 +34,9 @@ def read_delimited(member: Member, expected: Collection[str], header: Header) ->
     if delimiter == " ":
         content = re.sub(rb" +(?=[\r\n]|\Z)", b"", content)
     rows = _rows(content, delimiter, name)
+    if _has_bare_quotes(content):
+        delimiter = "\t"
+        rows = (Row(at, at + 1, line.rstrip("\r\n").split("\t")) for at, line in enumerate(_lines(content)))
     table, _ = table_from_rows(name, rows, expected, "line", ragged=False, has_header=header)
     return replace(table, notes=(*notes, *table.notes), delimiter=delimiter)
 
@@ -59,6 +63,21 @@ def _evenness(content: bytes, delimiter: str) -> tuple[int, bool]:
     return max(((count, width > 2) for width, count in widths.items()), default=(0, False))
 
 
+def _has_bare_quotes(content: bytes) -> bool:
+    """Whether tabs cut all lines alike, and quotation marks are part of the cells, as is usual in files of texts."""
+    if b"\t" not in content or b'"' not in content:
+        return False
+    widths = {line.count("\t") for line in _lines(content) if line.strip()}
+    if len(widths) != 1 or widths == {0}:
+        return False
+    try:
+        for line in _lines(content):
+            next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True), None)
+    except csv.Error:
+        return True
+    return False
+
+
 def _is_spaced(content: bytes) -> bool:
     """Whether spaces cut all the first lines alike, as they do in what numpy.savetxt writes."""
     widths = {len(line.split()) for line in islice(_lines(content), HEAD_ROWS)} - {0}
@@ -66,7 +85,6 @@ def _is_spaced(content: bytes) -> bool:
 
 
 def _rows(content: bytes, delimiter: str, name: str) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
     reader = csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:

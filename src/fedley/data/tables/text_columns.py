@@ -32,7 +32,9 @@ def text_columns(roles: Roles, settings: DataSettings) -> list[str]:
 
 def read_texts(table: Table, columns: Sequence[str]) -> list[str]:
     """A row's cells, such as a title and a body, are joined as lines."""
-    return ["\n".join(filter(None, row)) for row in zip(*(_cells(table, column) for column in columns), strict=True)]
+    return [
+        "\n".join(filter(str.strip, row)) for row in zip(*(_cells(table, column) for column in columns), strict=True)
+    ]
 
 
 def _cells(table: Table, column: str) -> list[str]:

@@ -18,13 +18,13 @@ from fedley.data.packed_texts import Texts
 
 
 def cleaned(text: str) -> str:
-    """Without what depends on where it was saved: line endings, padding, and how accents are stored."""
-    return re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", unicodedata.normalize("NFC", text))).strip()
+    """Without what depends on where it was saved: line endings, and how accents are stored."""
+    return re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", unicodedata.normalize("NFC", text)))
 
 
 def with_text(texts: Sequence[str], rows: NDArray[np.int64], name: str, notes: list[str]) -> NDArray[np.int64]:
     """Those of `rows` whose text is not empty."""
-    kept = rows[[bool(texts[row]) for row in rows.tolist()]]
+    kept = rows[[bool(texts[row].strip()) for row in rows.tolist()]]
     if not len(kept):
         raise Refused(f"Every text in {name} is empty. Check that it is the right data.")
     if empty := len(rows) - len(kept):
@@ -36,7 +36,7 @@ def assemble_texts(
     name: str, texts: Sequence[str], division: Division, notes: Iterable[str], encoding: dict[str, Any]
 ) -> Dataset:
     """`encoding["text"]` says where the texts were, so that new ones are found likewise."""
-    hashes = b"".join(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in texts)
+    hashes = b"".join(hashlib.blake2b(text.strip().encode(errors="replace"), digest_size=8).digest() for text in texts)
     inputs = np.frombuffer(hashes, np.uint8).reshape(-1, 8)
     train, test = (
         split_of(division, rows, inputs[rows], texts=Texts.of(texts[row] for row in rows.tolist()))

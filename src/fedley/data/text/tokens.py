@@ -45,15 +45,17 @@ def token_ids(
     length = tokenizer["length"]
     limits.check_input_bytes(4 * len(texts) * length, "The token ids", "Use fewer texts, or a lower --text-length.")
     if "model" not in tokenizer:
-        ids, notes = padded(vocabulary_ids(texts, tokenizer), len(texts), length, tokenizer["padding"])
+        ids, notes = _padded(vocabulary_ids(texts, tokenizer), len(texts), length, tokenizer["padding"])
         if 2 * np.count_nonzero(ids == UNKNOWN) > np.count_nonzero(ids):
             notes.append(f"Most {tokenizer['unit']}s of these texts are not in the vocabulary, so expect poor results.")
         return ids, notes
     pretrained = pretrained or find_tokenizer(tokenizer["model"], tokenizer["revision"])[0]
-    return padded(pretrained.ids(texts, length, "window" in encoding["text"]), len(texts), length, tokenizer["padding"])
+    return _padded(
+        pretrained.ids(texts, length, "window" in encoding["text"]), len(texts), length, tokenizer["padding"]
+    )
 
 
-def padded(
+def _padded(
     rows: Iterable[tuple[list[int], bool]], count: int, length: int, padding: int
 ) -> tuple[NDArray[np.int32], list[str]]:
     """`rows` are each text's ids, and whether it was cut."""
@@ -61,8 +63,11 @@ def padded(
     for row, (ids, was_cut) in zip(inputs, rows, strict=True):
         row[: len(ids)] = ids
         cut += was_cut
-    note = f"Texts that are cut to {length:,} tokens, the text_length: {cut:,} of {count:,}."
-    return inputs, [note] if cut else []
+    return inputs, cut_notes(cut, count, length)
+
+
+def cut_notes(cut: int, count: int, length: int) -> list[str]:
+    return [f"Texts that are cut to {length:,} tokens, the text_length: {cut:,} of {count:,}."] if cut else []
 
 
 def texts_of(dataset: Dataset) -> list[str]:

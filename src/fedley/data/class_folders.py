@@ -1,11 +1,13 @@
-"""Pictures in a folder for each class, optionally under folders for splits and sites."""
+"""Pictures or texts in a folder for each class, optionally under folders for splits and sites."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of
@@ -13,37 +15,38 @@ from fedley.core.text import counted
 from fedley.data import labels
 from fedley.data.assembly import assemble
 from fedley.data.dataset import Dataset
-from fedley.data.division import divide
+from fedley.data.division import Division, divide
 from fedley.data.members import Member, without_wrappers
 from fedley.data.pictures import Picture, decode_pictures
 from fedley.data.portions import Chosen, Portion, choose, training
 from fedley.data.split_names import SplitName, site_of, split_named
+from fedley.data.text.files import read_files
+from fedley.data.text.samples import assemble_texts, with_text
 
-#: Pictures whose paths start at their class's folder.
+#: Files whose paths start at their class's folder.
 Folder = Portion[list[Member]]
+Noun = Literal["picture", "text"]
 
 
-def picture_portions(pictures: Sequence[Member], sites: bool) -> list[Folder]:
-    pictures = _unwrapped(pictures)
+def folder_portions(files: Sequence[Member], sites: bool) -> list[Folder]:
+    files = _unwrapped(files)
     if not sites:
-        return _by_split(pictures, None)
+        return _by_split(files, None)
     groups: dict[str | None, list[Member]] = defaultdict(list)
-    for member in pictures:
+    for member in files:
         site, path = _site_and_path(member.path)
         groups[site].append(replace(member, path=path))
     if not any(groups):
-        raise Refused(
-            "With --sites true, pictures lie in SITE/CLASS/ or SITE/train/CLASS/. Add a folder for each site."
-        )
+        raise Refused("With --sites true, files lie in SITE/CLASS/ or SITE/train/CLASS/. Add a folder for each site.")
     shared = [
         Portion(f"{top}/", _unwrapped(held), split_named(top)) for top, held in _tops(groups.pop(None, [])).items()
     ]
     return [portion for site, members in groups.items() for portion in _by_split(_unwrapped(members), site)] + shared
 
 
-def has_class_folders(pictures: Sequence[Member], sites: bool) -> bool:
+def has_class_folders(files: Sequence[Member], sites: bool) -> bool:
     try:
-        portions = training(picture_portions(pictures, sites))
+        portions = training(folder_portions(files, sites))
     except Refused:
         return False
     return len({top for portion in portions for top in _classes(portion.content)}) > 1
@@ -51,21 +54,21 @@ def has_class_folders(pictures: Sequence[Member], sites: bool) -> bool:
 
 def choose_folders(portions: Sequence[Folder]) -> Chosen[list[Member]]:
     classes = {top for portion in training(portions) for top in _classes(portion.content)}
-    # One folder that is no class, such as test/images/, holds pictures without labels.
+    # One folder that is no class, such as test/images/, holds files without labels.
     return choose(portions, lambda portion: len(own := _classes(portion.content)) > 1 or bool(own & classes))
 
 
-def dataset_from_folders(name: str, chosen: Chosen[list[Member]], settings: DataSettings) -> Dataset:
+def dataset_from_folders(name: str, chosen: Chosen[list[Member]], settings: DataSettings, noun: Noun) -> Dataset:
     if len({top for portion in chosen.train for top in _classes(portion.content)}) < 2:
         raise Refused(
-            f"The pictures in {name} are all in one folder, so they have no classes. "
-            "Put each class's pictures in a folder named after it, or list them in a metadata.csv."
+            f"The {noun}s in {name} are all in one folder, so they have no classes. Put each class's {noun}s in a "
+            f"folder named after it, or list them in a {'metadata.csv' if noun == 'picture' else 'table'}."
         )
     notes = list(chosen.notes)
     if loose := [
         member.path for portion in chosen.portions for member in portion.content if not member.path.parent.name
     ]:
-        notes.append(f"Left out {counted(len(loose), 'picture')} in no class folder: {some_of(loose, 3)}.")
+        notes.append(f"Left out {counted(len(loose), noun)} in no class folder: {some_of(loose, 3)}.")
     groups = [_in_folders(portion.content) for portion in chosen.portions]
     members = [member for group in groups for member in group]
     trained = sum(map(len, groups[: len(chosen.train)]))
@@ -77,16 +80,24 @@ def dataset_from_folders(name: str, chosen: Chosen[list[Member]], settings: Data
             "or if the top folders are sites, add --sites true."
         )
 
+    def divided(kept: NDArray[np.int64]) -> Division:
+        classes, merged = labels.read_labels([members[index].path.parts[0] for index in kept], "the folder names")
+        notes.extend(merged)
+        sites = chosen.sites([*map(len, groups)])
+        return divide(classes, sites and sites.take(kept), np.asarray(kept >= trained))
+
     files = [
-        Picture(f"{portion.name if portion.site else ''}{member.path}", member.read)
+        replace(member, path=PurePosixPath(portion.name if portion.site else "", member.path))
         for portion, group in zip(chosen.portions, groups, strict=True)
         for member in group
     ]
-    decoded = decode_pictures(files, settings.image_size, useful_side=settings.backbone_pixels)
-    classes, merged = labels.read_labels([members[index].path.parts[0] for index in decoded.kept], "the folder names")
-    sites = chosen.sites([*map(len, groups)])
-    division = divide(classes, sites and sites.take(decoded.kept), np.asarray(decoded.kept >= trained))
-    return assemble(name, decoded.inputs, division, decoded.notes + notes + merged, decoded.encoding)
+    if noun == "text":
+        texts = read_files(files, notes)
+        kept = with_text(texts, np.arange(len(texts)), name, notes)
+        return assemble_texts(name, [texts[index] for index in kept], divided(kept), notes, {"text": {"files": True}})
+    pictures = [Picture(str(file.path), file.read) for file in files]
+    decoded = decode_pictures(pictures, settings.image_size, useful_side=settings.backbone_pixels)
+    return assemble(name, decoded.inputs, divided(decoded.kept), decoded.notes + notes, decoded.encoding)
 
 
 def _named_as_held_out(paths: Sequence[PurePosixPath]) -> list[str]:
@@ -109,28 +120,28 @@ def _site_and_path(path: PurePosixPath) -> tuple[str | None, PurePosixPath]:
     return (rest[0], PurePosixPath(top, *rest[1:])) if len(rest) > 2 else (None, path)
 
 
-def _by_split(pictures: Sequence[Member], site: str | None) -> list[Folder]:
+def _by_split(files: Sequence[Member], site: str | None) -> list[Folder]:
     def portion(top: str, members: Sequence[Member], split: SplitName | None) -> Folder:
         return Portion(f"{'/'.join(filter(None, (site, top))) or '.'}/", _unwrapped(members), split, site)
 
-    folders = _tops(pictures)
+    folders = _tops(files)
     if all(map(_has_split_folders, folders.values())):  # cat/train/1.png
-        folders = _tops([replace(member, path=_swapped(member.path)) for member in pictures])
-    # A folder called train that holds pictures itself is a class, like bus and tram.
+        folders = _tops([replace(member, path=_swapped(member.path)) for member in files])
+    # A folder called train that holds files itself is a class, like bus and tram.
     splits = {top: split_named(top) for top, held in folders.items() if len(_in_folders(held)) > len(held) / 2}
     if "train" in splits.values():
         return [portion(top, members, splits.get(top)) for top, members in folders.items()]
-    named = set(map(split_named, _classes(pictures)))
+    named = set(map(split_named, _classes(files)))
     if {"train", "test"} <= named or ("train" in named and len(named) > 1 and None not in named):
         raise Refused(
-            "The folders of the splits, such as train/ and test/, hold pictures themselves. "
+            "The folders of the splits, such as train/ and test/, hold files themselves. "
             "Put them in a folder for each class."
         )
-    rest = _unwrapped([member for member in pictures if not splits.get(member.path.parts[0])])
+    rest = _unwrapped([member for member in files if not splits.get(member.path.parts[0])])
     held_out = [portion(top, folders[top], split) for top, split in splits.items() if split]
     if any(_classes(each.content) & _classes(rest) for each in held_out):
         return [portion("", rest, None), *held_out]
-    return [portion("", pictures, None)]
+    return [portion("", files, None)]
 
 
 def _has_split_folders(members: Sequence[Member]) -> bool:
@@ -142,19 +153,19 @@ def _swapped(path: PurePosixPath) -> PurePosixPath:
     return PurePosixPath(path.parts[1], path.parts[0], *path.parts[2:])
 
 
-def _tops(pictures: Sequence[Member]) -> dict[str, list[Member]]:
-    """The pictures of each top folder, with their paths inside it."""
+def _tops(files: Sequence[Member]) -> dict[str, list[Member]]:
+    """The files of each top folder, with their paths inside it."""
     folders = defaultdict(list)
-    for member in pictures:
+    for member in files:
         top, *rest = member.path.parts
         folders[top].append(replace(member, path=PurePosixPath(*rest)))
     return folders
 
 
-def _unwrapped(pictures: Sequence[Member]) -> list[Member]:
+def _unwrapped(files: Sequence[Member]) -> list[Member]:
     """The innermost folder stays, since a site or a test set may have one class only."""
-    innermost = {member.path.parent for member in pictures}
-    return without_wrappers(pictures, keep=[pictures[0].path.parent.name] if len(innermost) == 1 else [])
+    innermost = {member.path.parent for member in files}
+    return without_wrappers(files, keep=[files[0].path.parent.name] if len(innermost) == 1 else [])
 
 
 def _classes(members: Sequence[Member]) -> set[str]:
