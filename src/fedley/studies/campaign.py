@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +57,10 @@ class Campaign:
     def forecast(self, display: Display) -> Forecast:
         """Makes every refusal that `carry_out` would but a cluster's, and writes nothing."""
         cells, planner = self._plan(self._draft(), display)
-        return forecast(cells, self.grids, planner.ended, self._workers or permitted_cores())
+        expected = forecast(cells, self.grids, planner.ended, self._workers or permitted_cores())
+        if expected.further and all(self._is_decided(name, cells[name], planner.ended) for name in cells):
+            return replace(expected, further=0)
+        return expected
 
     def carry_out(self, display: Display, conclude: Callable[[], object] | None = None) -> int:
         """Train what is missing, `conclude`, and write the report. Returns how many tuning trials failed."""
@@ -145,6 +148,18 @@ class Campaign:
             grown = {name: self._next_seeds(name, cells[name], seeds[name]) for name in seeds}
             seeds = {name: counts for name, counts in grown.items() if counts != seeds[name]}
         return failed_trials
+
+    def _is_decided(self, name: str, cells: Sequence[Cell], ended: set[Job]) -> bool:
+        """Whether the folder holds this very study, and its seeds have already told."""
+        if not (self.folder / name / STUDY).is_file():
+            return False
+        study = read_study(self.folder, name)
+        firsts = [job for cell in cells for one in cell.candidates for job in one.trials or one.runs[:1]]
+        return (
+            ended.issuperset(firsts)
+            and (study.index.auto_seeds, study.index.arms) == (self.grids[name].auto_seeds, self.grids[name].labels)
+            and all(one.decision.reason != "waiting" for one in Comparison(study).settings)
+        )
 
     def _next_seeds(self, name: str, cells: Sequence[Cell], seeds: list[int]) -> list[int]:
         """How many each cell needs now. It is read from the folder, just as the report's verdict is."""
