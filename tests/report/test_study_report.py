@@ -48,9 +48,7 @@ def test_a_study_s_files_hold_its_names_as_text(tmp_path):
     assert all(image["src"].startswith("data:image/png") for image in page.all("img"))
 
     figures = ["differences", "curves", "worst-clients", "costs"]
-    assert files(tmp_path / "figures") == {f"{name}.{kind}" for name in figures for kind in ("pdf", "png")} | {
-        "costs.csv"
-    }
+    assert files(tmp_path / "figures") == {f"{name}.{kind}" for name in figures for kind in ("pdf", "png", "csv")}
     tables = ["scores", "differences", "costs", "assumptions"]
     assert files(tmp_path / "tables") == {f"{name}.{kind}" for name in tables for kind in ("md", "tex")}
     pdf = (tmp_path / "figures/curves.pdf").read_bytes()

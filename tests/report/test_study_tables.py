@@ -84,10 +84,10 @@ def test_markdown_keeps_names_as_text():
 
 
 def test_latex_keeps_names_as_text_and_is_ascii():
-    table = ReportTable(["Method", "α"], [[r"[a]_\b{%&#$~^", Strong("†−1 ± 2")]], "5%", numeric=[1])
+    table = ReportTable(["Method", "α"], [[r"[a]_\b{%&#$~^", Strong("†−1 ± 2")]], "5%", numeric=[1], name="t")
     lines = latex(table).splitlines()
     assert r"\begin{tabular}{lr}" in lines
-    assert r"\caption{5\%}\smallskip" in lines
+    assert r"\caption{5\%}\label{tab:t}\smallskip" in lines
     assert r"Method & $\alpha$ \\" in lines
     name = r"{[}a{]}\_\textbackslash{}b\{\%\&\#\$\textasciitilde{}\textasciicircum{}"
     assert name + r" & \textbf{$^\dagger$$-$1 $\pm$ 2} \\" in lines

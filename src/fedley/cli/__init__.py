@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedley.cli import budget, catalogue, doctor, generator, predict, runs, studies
+from fedley.cli import budget, catalogue, doctor, generator, predict, report, runs, studies
 from fedley.cli.exits import with_exit_status
 from fedley.cli.flags import GroupedCommand
 from fedley.core.version import VERSION
@@ -27,7 +27,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "run": runs.run,
     "compare": studies.compare,
     "reproduce": studies.reproduce,
-    "report": runs.report,
+    "report": report.report,
     "stream": runs.stream,
     "budget": budget.budget,
     "predict": predict.predict,

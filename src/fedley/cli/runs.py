@@ -1,4 +1,4 @@
-"""`fedley run`, `stream` and `report`."""
+"""`fedley run` and `stream`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +18,7 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 def run(
     config: Config = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder; under runs/ if unset.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run that the folder holds.")] = False,
     assignments: Assignments = None,
     quiet: Quiet = False,
     **flags: Any,
@@ -32,7 +33,7 @@ def run(
     from fedley.runs.run import execute
 
     request = read_request(given_values(config, assignments, flags))
-    finished = execute(request, out, Display(quiet))
+    finished = execute(request, out, Display(quiet), overwrite=overwrite)
 
     from fedley.report.terminal import run_table
 
@@ -75,26 +76,3 @@ def _check_replaceable(path: Path) -> None:
     of_a_run = path.name == STREAM and (path.parent / IDENTITY).exists()
     if path.exists() and (of_a_run or not is_saved_stream(path)):
         raise Refused(f"{path} exists, and is not a stream of its own to replace. Choose another --out.")
-
-
-def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a study's folder.")],
-) -> None:
-    """Rebuild a report from a folder's files."""
-    from fedley.records.run import CONFIG, ROUNDS, Run
-    from fedley.report.outcomes import is_study_folder
-    from fedley.report.terminal import run_table, study_view
-
-    if (folder / CONFIG).exists() and (folder / ROUNDS).exists():
-        from fedley.report.run_report import write_run_report
-
-        page = write_run_report(Run(folder))
-        show(run_table(Run(folder)))
-    elif is_study_folder(folder):
-        from fedley.report.study_report import write_study_report
-
-        page = write_study_report(folder)
-        show(study_view(folder))
-    else:
-        raise Refused(f"{folder} holds neither a run nor a study. Name the --out folder of run, compare or demo.")
-    point_to("Report", page)

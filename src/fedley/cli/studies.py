@@ -1,6 +1,7 @@
 """`fedley compare`, `reproduce` and `demo`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from fedley.studies.campaign import Campaign
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs with their time and disk; train nothing.")]
+DropCheckpoints = Annotated[
+    bool, typer.Option("--drop-checkpoints", help="Delete each finished run's checkpoint, to save disk.")
+]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="Cores to use; every permitted one if unset.")]
 
 
@@ -64,6 +68,14 @@ def compare(
     target_score: Annotated[
         str | None, typer.Option(metavar="X", help="The value of the score to count rounds to, such as 0.8.")
     ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Train share I of N, counted from 1. Shards may share one folder.")
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        typer.Option("--overwrite", help="Delete the folder's runs that this study lacks, and report on it alone."),
+    ] = False,
+    drop_checkpoints: DropCheckpoints = False,
     dry_run: DryRun = False,
     assignments: Assignments = None,
     quiet: Quiet = False,
@@ -75,12 +87,19 @@ def compare(
     with another seed, method or value trains only what is missing.
     """
     from fedley.studies.compare import study
+    from fedley.studies.shards import Shard
 
     flags |= {"seeds": seeds, "tune_seeds": tune_seeds, "baseline": baseline, "target_score": target_score}
     flags |= {"max_seeds": max_seeds, "margin": margin}
     for table, given in (("vary", vary), ("tune", tune)):
         flags |= {f"{table}.{key}": text for key, text in read_assignments(given or [], f"--{table}").items()}
-    _carry_out(study(config, out, flags, read_assignments(assignments or [])), dry_run, quiet)
+    campaign = replace(
+        study(config, out, flags, read_assignments(assignments or [])),
+        shard=None if shard is None else Shard.parse(shard),
+        overwrite=overwrite,
+        drop_checkpoints=drop_checkpoints,
+    )
+    _carry_out(campaign, dry_run, quiet)
 
 
 def reproduce(
@@ -91,6 +110,7 @@ def reproduce(
         str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu two hours, and paper a GPU.")
     ] = "smoke",
     out: Annotated[Path | None, _out("runs/NAME-SCALE")] = None,
+    drop_checkpoints: DropCheckpoints = False,
     dry_run: DryRun = False,
     workers: Workers = None,
     device: Annotated[str | None, typer.Option(metavar="TEXT", help="auto, cpu, cuda, cuda:N or mps.")] = None,
@@ -104,7 +124,7 @@ def reproduce(
 
     execution = {"workers": workers, "device": device, "engine": engine, "address": address, "gpu_share": gpu_share}
     paper = reproduction(name, scale, out, execution)
-    _carry_out(paper.campaign, dry_run, quiet, paper.write_claims)
+    _carry_out(replace(paper.campaign, drop_checkpoints=drop_checkpoints), dry_run, quiet, paper.write_claims)
 
 
 def demo(out: Annotated[Path | None, _out("runs/demo")] = None, workers: Workers = None, quiet: Quiet = False) -> None:

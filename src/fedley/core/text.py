@@ -7,6 +7,9 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
+#: Ends a note on data that a study's report must repeat.
+NOT_COMPARABLE = "Scores do not compare with published ones."
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a user's text cannot drive a terminal."""

@@ -44,7 +44,7 @@ def cached(identity: object, files: Iterable[Path], decode: Callable[[], Dataset
     with ExitStack() as held:
         try:
             slot.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(slot.with_suffix(".lock"))
+            lock = FileLock(slot.with_suffix(".lock"), fallback_to_soft=False)
             try:
                 held.enter_context(lock.acquire(_PATIENCE_SECONDS))
             except Timeout:

@@ -26,7 +26,7 @@ def downloaded(name: str, fetch: Callable[[Path], list[Path]]) -> tuple[Path, li
 
     from filelock import FileLock
 
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / ".lock", fallback_to_soft=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fedley.core.errors import Refused
 from fedley.core.places import data_folder
+from fedley.core.text import NOT_COMPARABLE
 from fedley.data.dataset import Dataset
 from fedley.data.downloads import download_checksummed
 from fedley.data.hub import download_from_hub
@@ -171,4 +172,4 @@ def noting_subset(dataset: Dataset) -> Dataset:
             f"Not the published {dataset.name}, which has {full.train_samples:,} training and "
             f"{full.test_samples:,} test samples."
         )
-    return replace(dataset, notes=(*dataset.notes, f"{sizes} Scores do not compare with published ones."))
+    return replace(dataset, notes=(*dataset.notes, f"{sizes} {NOT_COMPARABLE}"))

@@ -65,4 +65,4 @@ def _packed(codes: Tensor, bits: int) -> bytes:
 def _unpacked(data: bytes, bits: int, size: int) -> Tensor:
     rows = np.frombuffer(data + bytes(-len(data) % bits), np.uint8).reshape(-1, bits)
     words = torch.from_numpy(np.pad(rows, ((0, 0), (0, 8 - bits))).view("<i8"))
-    return ((words >> bits * torch.arange(8)) & (2**bits - 1)).flatten()[:size]
+    return (words >> bits * torch.arange(8)).bitwise_and(2**bits - 1).flatten()[:size]

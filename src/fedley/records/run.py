@@ -1,5 +1,6 @@
 """Reading a run folder."""
 
+import html
 import json
 import tomllib
 from functools import cached_property
@@ -33,6 +34,17 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
+
+    def _repr_html_(self) -> str:
+        """For notebooks: the summary's numbers."""
+        summary = self.summary if self.ended else {"method": self.config.get("method"), "status": "unfinished"}
+        rows = "".join(
+            f"<tr><th>{html.escape(key)}</th><td>{value:{'.4g' if type(value) is float else ','}}</td></tr>"
+            for key, value in summary.items()
+            if type(value) in (int, float) and key != "format" and (value or not key.endswith(("_seconds", "_samples")))
+        )
+        title = html.escape(f"{summary['method']}, {summary['status']}, in {self.folder}")
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b></p><table>{rows}</table></div>'
 
     @property
     def ended(self) -> bool:

@@ -15,6 +15,8 @@ RESULTS = "results.csv"
 CLAIMS = "claims.json"
 STUDIES = "studies.json"
 RUNS = "runs"
+#: The varied key whose values are the labels of `[[point]]` tables.
+NAMED_POINT = "setting"
 
 Unit = Literal["", "points", "%"]
 
@@ -90,6 +92,10 @@ class StudyIndex(_Stored):
     #: Of `score`. It is here because a user's metric does not say.
     lower_is_better: bool = False
     auto_seeds: AutoSeeds | None = None
+    #: The studies that were run into this folder before, the latest first. The report joins them to this one.
+    earlier: list["StudyIndex"] = []
+    #: What a reader of several joined studies must know.
+    notes: list[str] = []
 
 
 class StudyList(_Stored):

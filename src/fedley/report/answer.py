@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from fedley.core.text import counted
+from fedley.core.text import NOT_COMPARABLE, counted
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.outcomes import Outcome
 from fedley.report.run_facts import PERSONAL_SCORES, constant_words, missing_words
@@ -93,7 +93,8 @@ def grounds(comparison: Comparison) -> list[str]:
 def cautions(comparison: Comparison) -> list[str]:
     """What a reader must know before trusting the answer."""
     outcomes = comparison.study.outcomes
-    notes = []
+    data_notes = (note for summary in comparison.summaries for note in summary.get("data_notes") or ())
+    notes = [*comparison.index.notes, *dict.fromkeys(note for note in data_notes if note.endswith(NOT_COMPARABLE))]
     if lost := _losses(outcomes):
         notes.append(f"Of {counted(len(outcomes), 'run')}: {lost}.")
         if any(0 < len(arm.finished) < len(arm.outcomes) for one in comparison.settings for arm in one.arms):

@@ -172,8 +172,8 @@ class Setting:
 
 
 class Comparison:
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, highlight: str | None = None) -> None:
+        self.study, self.highlight = study, highlight
         self.index = study.index
         self.summaries = [outcome.summary for outcome in study.outcomes if outcome.status == "finished"]
         self._telling_terms = self._find_telling_terms()

@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from fedley.report.comparison import Comparison, Setting, scores_shown
-from fedley.report.panels import label_columns, number_cells
-from fedley.report.plotting import PAGE_WIDTH, Plot, add_legend, panel_grid, wrapped
+from fedley.report.panels import label_columns, shade_cells
+from fedley.report.plotting import Plot, add_legend, page_width, panel_grid, wrapped
 from fedley.report.scores import Score
-from fedley.report.setting_plots import drawn_arms
+from fedley.report.setting_plots import drawn_arms, mean_rows
 from fedley.report.wording import one_line, setting_name, setting_value, settings_text
 
 _MOST_HEAT_MAPS = 4
@@ -51,7 +50,7 @@ def sweep(comparison: Comparison) -> Iterator[Plot]:
     add_legend(figure, styles)
     spread = ": the mean over seeds, and one standard deviation" if comparison.seed_count > 1 else ""
     caption = f"Final scores against {setting_name(swept[0])}{spread}. Where lines cross, the ranking changes."
-    yield Plot("sweep", figure, caption + note)
+    yield Plot("sweep", figure, caption + note, mean_rows(settings, styles, scores))
 
 
 def heat_maps(comparison: Comparison) -> Iterator[Plot]:
@@ -77,7 +76,7 @@ def heat_maps(comparison: Comparison) -> Iterator[Plot]:
             figure = _heat_map_panels(comparison, settings, labels, down, across)
             if where:
                 figure.suptitle(wrapped(where, 80))
-            yield Plot(name, figure, caption + note)
+            yield Plot(name, figure, caption + note, mean_rows(settings, labels, scores_shown(settings)[:3]))
 
 
 def ranking(comparison: Comparison) -> Iterator[Plot]:
@@ -94,14 +93,17 @@ def ranking(comparison: Comparison) -> Iterator[Plot]:
     figure, (panel,) = panel_grid(1, 1, height=0.17 * len(settings) + 0.04 * max(map(len, names)))
     rows = [one_line(setting.label, 60) for setting in settings]
     margin = 0.3 + 0.06 * max(map(len, rows))
-    figure.set_figwidth(min(PAGE_WIDTH, margin + 0.9 * len(labels)))
-    _shade(panel, ranks, 1 - _shares(ranks), "Blues", 0)
+    figure.set_figwidth(min(page_width(), margin + 0.9 * len(labels)))
+    shade_cells(panel, ranks, 1 - _shares(ranks), "Blues", 0)
     label_columns(panel, names, int(14 * (figure.get_figwidth() - margin)), longest=30)
     panel.set_yticks(range(len(rows)), rows)
     caption = "Each method’s rank in each setting; darker is better. Ranks that are close may differ by chance."
     if len(settings) < len(contested) or len(labels) < len(comparison.ranks_by_arm):
         caption += f" The first {len(settings)} settings and the best {len(labels)} methods are shown."
-    yield Plot("ranking", figure, caption)
+    data = [
+        {"setting": one.label, "method": label, "rank": one.ranks.get(label)} for one in settings for label in labels
+    ]
+    yield Plot("ranking", figure, caption, data)
 
 
 def _heat_map_panels(
@@ -122,7 +124,7 @@ def _heat_map_panels(
         for panel, label, values, shades in zip(
             panels[column :: len(scores)], labels, means, _shares(means), strict=True
         ):
-            _shade(panel, values, shades, colours, max(0, score.places - crowded))
+            shade_cells(panel, values, shades, colours, max(0, score.places - crowded))
             heading = f"{score.axis}\n" if label == labels[0] else ""
             panel.set_title(heading + one_line(label, 90 // len(scores)), pad=3)
     for panel in panels[-len(scores) :]:
@@ -150,12 +152,3 @@ def _shares(values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     return (values - low) / (high - low or 1)
-
-
-def _shade(panel: Axes, values: NDArray[np.float64], shades: NDArray[np.float64], colours: str, places: int) -> None:
-    rows, columns = values.shape
-    panel.grid(False)
-    edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
-    panel.pcolormesh(*edges, shades, cmap=colours, vmin=-0.05, vmax=1.1, edgecolors="white", linewidth=0.5)
-    number_cells(panel, values, shades, places)
-    panel.set_ylim(rows - 0.5, -0.5)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fedley.core.errors import Refused
 from fedley.records.run import CONFIG, Run
 from fedley.records.study import CLAIMS, STUDIES, STUDY, Claims, StudyIndex, StudyList, StudyRun
+from fedley.report.merging import merged
 from fedley.report.scores import Score, basic_score, completed, is_continual, score_named, usual_score
 
 Status = Literal["finished", "diverged", "failed", "missing"]
@@ -57,20 +58,22 @@ def is_study_folder(folder: str | Path) -> bool:
     return bool(_study_names(Path(folder))) or any(Path(folder, name).is_file() for name in (CLAIMS, STUDIES))
 
 
-def read_studies(folder: Path) -> list[Study]:
+def read_studies(folder: Path, *, with_earlier: bool = True) -> list[Study]:
     """The folder's own study, or else those of its subfolders: as it lists them, or one-task studies first."""
     if not is_study_folder(folder):
         raise Refused(
             f"{folder} is not a study's folder: it has no {STUDY}. Name the --out folder of compare, reproduce or demo."
         )
-    studies = [read_study(folder, name) for name in _study_names(folder)]
+    studies = [read_study(folder, name, with_earlier=with_earlier) for name in _study_names(folder)]
     if (folder / STUDIES).is_file():
         return studies
     return sorted(studies, key=lambda study: study.is_continual)
 
 
-def read_study(folder: Path, name: str) -> Study:
+def read_study(folder: Path, name: str, *, with_earlier: bool = False) -> Study:
     index = StudyIndex.load(folder / name)
+    if with_earlier and index.earlier:
+        index = merged(folder / name, [index, *index.earlier])
     return Study(name, index, [_outcome(folder / name, entry) for entry in index.runs])
 
 

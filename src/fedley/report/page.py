@@ -46,7 +46,6 @@ class Figure:
     name: str = ""
     #: Whether it needs the page's whole width.
     wide: bool = True
-    has_data: bool = False
 
 
 @dataclass(frozen=True)

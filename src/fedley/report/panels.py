@@ -40,9 +40,10 @@ def plot_weights(panels: Sequence[Axes], runs: Sequence[Mapping[str, Sequence[tu
 
 def plot_seeds(panel: Axes, seeds: NDArray[np.float64], style: Mapping[str, Any]) -> None:
     """A small mark for each row, and a large one for their mean."""
-    style = {**style, "linestyle": "none"}
-    panel.plot(*seeds.T, **style, markersize=3, alpha=0.4, markeredgewidth=0)
-    panel.plot(*seeds.mean(axis=0), **style, markersize=6, markeredgecolor="white", markeredgewidth=0.5, zorder=3)
+    highlighted = "zorder" in style
+    marks: dict[str, Any] = {**style, "linestyle": "none", "markeredgecolor": "white", "zorder": 3 + highlighted}
+    panel.plot(*seeds.T, **marks, markersize=3, alpha=0.4, markeredgewidth=0)
+    panel.plot(*seeds.mean(axis=0), **marks, markersize=8.5 if highlighted else 6, markeredgewidth=0.5)
 
 
 def amount_axis(panel: Axes, amounts: Sequence[float], unit: str) -> None:
@@ -71,6 +72,19 @@ def number_cells(panel: Axes, values: NDArray[np.float64], shades: NDArray[np.fl
         panel.text(column, row, text, ha="center", va="center_baseline", fontsize=7, color=ink, in_layout=False)
     panel.spines[:].set_visible(False)
     panel.tick_params(length=0, left=False, bottom=False)
+
+
+def shade_cells(
+    panel: Axes, values: NDArray[np.float64], shades: NDArray[np.float64], colours: str, places: int | None
+) -> None:
+    """A heat map, with its values written in it unless `places` is None."""
+    rows, columns = values.shape
+    panel.grid(False)
+    edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+    panel.pcolormesh(*edges, shades, cmap=colours, vmin=-0.05, vmax=1.1, edgecolors="white", linewidth=0.5)
+    if places is not None:
+        number_cells(panel, values, shades, places)
+    panel.set_ylim(rows - 0.5, -0.5)
 
 
 def label_columns(panel: Axes, names: Sequence[str], room: int, longest: int = 16) -> None:

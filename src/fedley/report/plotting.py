@@ -17,10 +17,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from fedley.report.look import PAGE_WIDTH, Look
 from fedley.report.wording import one_line
 
-#: In inches: the text width of a two-column paper.
-PAGE_WIDTH = 7.0
 PNG_DPI = 200
 #: A figure of `PAGE_WIDTH` fills the 920 pixels of a report's page.
 PIXELS_PER_INCH = 920 / PAGE_WIDTH
@@ -48,8 +47,6 @@ _STYLE: dict[str, Any] = {
     "lines.linewidth": 1.2,
     "lines.markersize": 4.5,
     "legend.frameon": False,
-    # Users' names are text, never mathematics.
-    "text.parse_math": False,
     # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
     "pdf.fonttype": 42,
     # Text in an SVG stays text, so the browser finds a font for any script.
@@ -59,10 +56,26 @@ _STYLE: dict[str, Any] = {
     "path.simplify_threshold": 0.3,
 }
 
-# Okabe and Ito's colours for colour-blind readers, without the yellow that vanishes on white.
-_COLOURS = ("#333333", BLUE, VERMILION, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Okabe and Ito's colours for colour-blind readers, without the yellow that vanishes on white, and then Tol's.
+_COLOURS = (
+    "#333333",
+    BLUE,
+    VERMILION,
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#882255",
+    "#999933",
+    "#332288",
+    "#44aa99",
+    "#aa4499",
+)
 _MARKERS = "osD^vPX<>*hp"
 _DASHES = ("--", "-", "-.", (0, (1, 1)), (0, (6, 1.5)))
+_HIGHLIGHTED = {"linestyle": "-", "linewidth": 2.6, "zorder": 4}
+#: In inches.
+_NARROWEST_PANEL = 1.7
 MOST_ARMS_DRAWN = len(_MARKERS)
 
 
@@ -71,14 +84,15 @@ class Plot:
     name: str
     figure: Figure
     caption: str
-    #: Its points, a dict each, if no table holds them.
-    data: Sequence[dict[str, Any]] = ()
+    #: Its points, a dict each, with scores as fractions.
+    data: Sequence[dict[str, Any]]
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(look: Look | None = None) -> Iterator[None]:
     """Draw and save within this, whatever the user's own matplotlib settings are."""
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+    asked = {"figure.figsize": (look.width if look else PAGE_WIDTH, 1), "text.parse_math": bool(look and look.maths)}
+    with matplotlib.style.context(["default", _STYLE, asked]), warnings.catch_warnings():
         # A script that the font lacks shows as boxes; the tables still spell the name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         # Drawing makes so many objects that the collector would otherwise walk all of PyTorch's again and again.
@@ -90,14 +104,19 @@ def house_style() -> Iterator[None]:
             gc.set_threshold(*thresholds)
 
 
-def arm_styles(labels: Sequence[str]) -> Styles:
+def page_width() -> float:
+    return float(matplotlib.rcParams["figure.figsize"][0])
+
+
+def arm_styles(labels: Sequence[str], highlight: str | None = None) -> Styles:
     """Colour, marker and dashes all differ, so that no one of them has to be seen."""
     return {
         label: {
-            "color": _COLOURS[at % len(_COLOURS)],
+            "color": _COLOURS[at],
             "marker": _MARKERS[at],
             "linestyle": _DASHES[at % len(_DASHES)],
         }
+        | (_HIGHLIGHTED if label == highlight else {})
         for at, label in enumerate(labels)
     }
 
@@ -105,7 +124,9 @@ def arm_styles(labels: Sequence[str]) -> Styles:
 def panel_grid(
     rows: int, columns: int, *, height: float = 1.9, share_x: Any = False, share_y: Any = False
 ) -> tuple[Figure, list[Axes]]:
-    width = PAGE_WIDTH if columns > 1 else 0.7 * PAGE_WIDTH
+    width = page_width() if columns > 1 else min(page_width(), 0.7 * PAGE_WIDTH)
+    if rows == 1 and width < columns * _NARROWEST_PANEL:
+        rows, columns, share_x, share_y = columns, 1, share_x is True, bool(share_y)
     figure = Figure(figsize=(width, rows * height + 0.4), layout="constrained")
     panels = list(figure.subplots(rows, columns, sharex=share_x, sharey=share_y, squeeze=False).flat)
     for panel in panels:
@@ -124,9 +145,9 @@ def small_multiples(
     share_y: bool = False,
 ) -> tuple[Figure, list[Axes]]:
     """A titled panel each, up to three abreast."""
-    columns = 2 if len(titles) == 4 else min(len(titles), 3)
+    columns = min(2 if len(titles) == 4 else 3, len(titles), int(page_width() / _NARROWEST_PANEL))
     rows = math.ceil(len(titles) / columns)
-    titles = [wrapped(title, 90 // columns) for title in titles]
+    titles = [wrapped(title, int(13 * page_width() / columns)) for title in titles]
     height += 0.13 * max(title.count("\n") for title in titles)
     figure, panels = panel_grid(rows, columns, height=height, share_x=share_x, share_y=share_y)
     for spare in panels[len(titles) :]:

@@ -22,8 +22,8 @@ _RENAMED = {"method": "recipe", "score": "metrics.score"}
 
 
 def study_rows(folder: str | Path) -> list[dict[str, Any]]:
-    """A row for each run, all with the same keys; what a run lacks is None."""
-    return rows_of(read_studies(Path(folder)))
+    """A row for each run of the latest command, all with the same keys; what a run lacks is None."""
+    return rows_of(read_studies(Path(folder), with_earlier=False))
 
 
 def rows_of(studies: Sequence[Study]) -> list[dict[str, Any]]:

@@ -14,9 +14,10 @@ from rich.cells import cell_len
 
 from fedley.records.run import Run
 from fedley.report import run_facts
+from fedley.report.look import PAGE_WIDTH
 from fedley.report.page import Block, Figure
 from fedley.report.panels import WEIGHT_AXES, WEIGHT_CAPTION, label_columns, mark_stages, number_cells, plot_weights
-from fedley.report.plotting import BLUE, PAGE_WIDTH, VERMILION, add_legend, house_style, inline_svg, panel_grid
+from fedley.report.plotting import BLUE, VERMILION, add_legend, house_style, inline_svg, panel_grid
 from fedley.report.scores import AP, basic_score, followed_score
 from fedley.report.statistics import evenly_spaced
 from fedley.report.stream_facts import StreamFacts

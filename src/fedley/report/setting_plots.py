@@ -1,6 +1,8 @@
 """Figures with a panel for each setting. Each function gives none where its figure would say nothing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from fedley.report.plotting import (
     small_multiples,
 )
 from fedley.report.run_facts import stage_ends
-from fedley.report.scores import AFA, B10, CLIENT_MEAN, Score, basic_score, score_named
+from fedley.report.scores import AFA, B10, CLIENT_MEAN, Score, basic_score, is_continual, score_named
 from fedley.report.statistics import differences_by_seed, estimate, evenly_spaced
 from fedley.report.wording import one_line
 
@@ -43,10 +45,22 @@ def drawn_arms(comparison: Comparison) -> tuple[Styles, str]:
     baseline = comparison.index.baseline
     scored = {arm.label for setting in comparison.settings for arm in setting.scored}
     labels = [label for label in dict.fromkeys([baseline, *comparison.index.arms]) if label in scored]
-    preferred = [label for label in dict.fromkeys([baseline, *comparison.ranks_by_arm, *labels]) if label in scored]
+    preferred = [
+        label
+        for label in dict.fromkeys([baseline, comparison.highlight, *comparison.ranks_by_arm, *labels])
+        if label in scored
+    ]
     kept = [label for label in labels if label in preferred[:MOST_ARMS_DRAWN]]
     note = f" Of {len(labels)} methods, the baseline and the best are shown, {len(kept)} in all."
-    return arm_styles(kept), note if len(kept) < len(labels) else ""
+    return arm_styles(kept, comparison.highlight), note if len(kept) < len(labels) else ""
+
+
+def mean_rows(settings: Sequence[Setting], labels: Iterable[str], scores: Sequence[Score]) -> list[dict[str, Any]]:
+    return [
+        {"setting": setting.label, "method": label, "score": score.key, "mean": result.mean, "sd": result.sd}
+        for setting, label, score in product(settings, labels, scores)
+        if (arm := setting.arm(label)) and (result := arm.estimate(score.key))
+    ]
 
 
 def differences(comparison: Comparison) -> Iterator[Plot]:
@@ -67,6 +81,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     figure, panels = small_multiples(
         _titles(settings), x_title, "", height=0.45 + 0.22 * len(labels), share_x=not score.has_units, share_y=True
     )
+    data = []
     for panel, setting in zip(panels, settings, strict=True):
         panel.axvline(0, color="#333333", linewidth=0.8)
         panel.grid(False, axis="y")
@@ -78,21 +93,34 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
                 panel.plot(np.multiply(gaps, score.scale), [row + 0.26] * len(gaps), "|", color=style["color"], ms=4)
                 panel.plot([score.scale * gap.mean], [row], color=style["color"], marker=style["marker"])
                 if interval := setting.interval(gap, score, paired=True):
-                    panel.plot(np.multiply(interval, score.scale), [row, row], color=style["color"])
+                    panel.plot(
+                        np.multiply(interval, score.scale),
+                        [row, row],
+                        color=style["color"],
+                        linewidth=style.get("linewidth"),
+                    )
+                low, high = interval or (None, None)
+                data.append({"setting": setting.label, "method": label, "mean": gap.mean, "low": low, "high": high})
     panels[0].set_yticks(range(len(labels)), [one_line(label, 28) for label in labels])
     panels[0].set_ylim(len(labels) - 0.4, -0.6)
     caption = f"Differences from {baseline}, paired by seed: the mean, its 95% interval, and a tick for each seed."
-    yield Plot("differences", figure, caption + note)
+    yield Plot("differences", figure, caption + note, data)
 
 
-def curves(comparison: Comparison, along: str = "round") -> Iterator[Plot]:
-    """Against the round, or against a cost for the arms that have it."""
+def curves(comparison: Comparison, along: str = "round", *, seen: bool = False) -> Iterator[Plot]:
+    """Against the round, or against a cost for the arms that have it. `seen` scores only the tasks reached."""
     name, x_title, words = _CURVE_AXES[along]
     by_round = along == "round"
     styles, arms_note = drawn_arms(comparison)
 
     def arms_of(setting: Setting) -> list[ArmResults]:
-        return [arm for arm in setting.scored if arm.label in styles and (by_round or _has_cost(arm, along))]
+        return [
+            arm
+            for arm in setting.scored
+            if arm.label in styles
+            and (by_round or _has_cost(arm, along))
+            and (not seen or is_continual(setting.summary))
+        ]
 
     settings, note = drawn_settings(list(filter(arms_of, comparison.scored_settings)), _MOST_PANELS)
     if not settings:
@@ -100,6 +128,8 @@ def curves(comparison: Comparison, along: str = "round") -> Iterator[Plot]:
     # One that some runs' rounds lack gives way to the basic score.
     followed = {one.followed for one in settings}
     score = followed.pop() if len(followed) == 1 else basic_score(settings[0].summary)
+    if seen:
+        score, name = replace(basic_score(settings[0].summary), key="seen_score"), "tasks-seen"
     lines = [[(arm, *_curve(arm, score, along)) for arm in arms_of(one)] for one in settings]
     if not any(len(rounds) > 1 for panel_lines in lines for _, rounds, _ in panel_lines):
         return
@@ -125,11 +155,18 @@ def curves(comparison: Comparison, along: str = "round") -> Iterator[Plot]:
         panel.set_ylim(max(low, least), min(high, 1.005 * most))
     drawn = {arm.label for panel_lines in lines for arm, _, _ in panel_lines}
     add_legend(figure, {label: style for label, style in styles.items() if label in drawn})
-    caption = f"{score.title} on held-out samples by {words}"
+    caption = f"{score.title} on {'the tasks seen so far' if seen else 'held-out samples'} by {words}"
     caption += ": the mean over seeds, in a band of one standard deviation." if comparison.seed_count > 1 else "."
     caption += " Each round stands at its mean over the seeds." if not by_round and comparison.seed_count > 1 else ""
     caption += " Dotted lines end stages." if staged else ""
-    yield Plot(name, figure, caption + note + arms_note)
+    data = [
+        {"setting": setting.label, "method": arm.label, along: float(place), "mean": one.mean, "sd": one.sd}
+        for setting, panel_lines in zip(settings, lines, strict=True)
+        for arm, places, by_seed in panel_lines
+        for place, scores in zip(places, by_seed.T / score.scale, strict=True)
+        if (one := estimate(scores.tolist()))
+    ]
+    yield Plot(name, figure, caption + note + arms_note, data)
 
 
 def worst_clients(comparison: Comparison) -> Iterator[Plot]:
@@ -157,7 +194,7 @@ def worst_clients(comparison: Comparison) -> Iterator[Plot]:
         "The worst tenth of clients against the average. They do as well as the average on the grey line, "
         f"and worse below it.{marks_note(comparison)}"
     )
-    yield Plot("worst-clients", figure, caption + note + arms_note)
+    yield Plot("worst-clients", figure, caption + note + arms_note, mean_rows(settings, styles, [score, worst]))
 
 
 def marks_note(comparison: Comparison) -> str:

@@ -86,13 +86,17 @@ class StreamFacts:
         ]
         return ", ".join(pieces) + (f" recurring over {self.stages:,} stages" if self.stages > len(self.tasks) else "")
 
+    @property
+    def origin(self) -> str:
+        return settings_text(self._settings_used())
+
     def facts(self) -> list[tuple[str, str]]:
         empty = [self.client_name(client) for client, size in enumerate(self.sizes) if not size]
         held = [len(row) - row.count(0) for row, size in zip(self.counts, self.sizes, strict=True) if size]
         reserve, name = sum(self.document.get("reserve") or ()), self.document.get("name")
         facts = [
             ("Released as", f"{name}, a HERO-style stream" if name else ""),
-            ("Built from", settings_text(self._settings_used())),
+            ("Built from", self.origin),
             ("Samples", f"{sum(self.sizes):,} with clients, {reserve:,} in the server’s reserve"),
             ("Samples a client", _range([size for size in self.sizes if size])),
             ("Samples a domain", _range([sum(column) for column in zip(*self.domain_counts, strict=True)])),

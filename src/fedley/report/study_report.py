@@ -22,9 +22,11 @@ from fedley.report import (
     setting_plots,
     study_tables,
     study_weights,
+    task_plots,
     trade_offs,
 )
 from fedley.report.comparison import Comparison
+from fedley.report.look import Look
 from fedley.report.outcomes import read_claims, read_studies, read_title
 from fedley.report.page import (
     Block,
@@ -58,20 +60,25 @@ _METHOD = [
 ]
 
 
-def write_study_report(folder: str | Path) -> Path:
+def write_study_report(folder: str | Path, look: Look | None = None) -> Path:
     """Report on a study, or on a folder of studies and claims, and return the page."""
     folder = Path(folder)
     studies, claims = read_studies(folder), read_claims(folder)
-    comparisons = [Comparison(study) for study in studies]
+    look = look or Look()
+    values = [str(value) for study in studies for each in study.index.varied.values() for value in each]
+    look.check([arm for study in studies for arm in study.index.arms], values)
+    comparisons = [Comparison(study, look.highlight) for study in studies]
     files: dict[str, str | bytes] = {RESULTS: results_csv(rows_of(studies))}
 
-    sections = [Section("", _claims(claims, _Exports(files, "")))] if claims else []
+    sections = [Section("", _claims(claims, _Exports(files, "", False)))] if claims else []
     if len(comparisons) > 1:
         headlines = Bullets([f"{one.study.name}: {answer.headline(one)}" for one in comparisons])
         sections.append(Section("The studies in brief", [headlines]))
-    with house_style():
+    with house_style(look):
         for comparison, prefix in zip(comparisons, _prefixes([study.name for study in studies]), strict=True):
-            sections += _study(comparison, _Exports(files, prefix), titled=bool(comparison.study.name or claims))
+            sections += _study(
+                comparison, _Exports(files, prefix, look.maths), titled=bool(comparison.study.name or claims)
+            )
     sections.append(
         Section("How to read this", [Bullets([*_score_meanings(comparisons), *_METHOD])] if studies else [])
     )
@@ -92,9 +99,10 @@ def write_study_report(folder: str | Path) -> Path:
 class _Exports:
     """Turns tables and plots into blocks of the page, and collects the files that hold them too."""
 
-    def __init__(self, files: dict[str, str | bytes], prefix: str) -> None:
+    def __init__(self, files: dict[str, str | bytes], prefix: str, maths: bool) -> None:
         self.files = files
         self.prefix = prefix
+        self.maths = maths
 
     def table(self, table: ReportTable) -> list[Block]:
         if not table.rows:
@@ -103,7 +111,7 @@ class _Exports:
         if table.name:
             table = replace(table, name=self.prefix + table.name)
             self.files[f"tables/{table.name}.md"] = markdown(table)
-            self.files[f"tables/{table.name}.tex"] = latex(table)
+            self.files[f"tables/{table.name}.tex"] = latex(table, maths=self.maths)
         if len(table.rows) > _MOST_ROWS_UNFOLDED:
             return [Folded(title, [table])]
         return [table]
@@ -114,13 +122,12 @@ class _Exports:
             name = self.prefix + plot.name
             png, pdf = rendered(plot.figure)
             self.files |= {f"figures/{name}.png": png, f"figures/{name}.pdf": pdf}
-            if plot.data:
-                self.files[f"figures/{name}.csv"] = results_csv(plot.data)
+            self.files[f"figures/{name}.csv"] = results_csv(plot.data)
             width = round(plot.figure.get_figwidth() * PIXELS_PER_INCH)
             image = Markup('<img width="{}" alt="{}" src="data:image/png;base64,{}">').format(
                 width, one_line(plot.caption), base64.b64encode(png).decode()
             )
-            blocks.append(Figure(image, plot.caption, name, has_data=bool(plot.data)))
+            blocks.append(Figure(image, plot.caption, name))
         return blocks
 
 
@@ -164,6 +171,7 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
         + table(study_tables.ranks_table(comparison)),
         "The worst clients": plots(setting_plots.worst_clients(comparison)),
         "Learning": plots(setting_plots.curves(comparison)),
+        "Tasks": plots(setting_plots.curves(comparison, seen=True)) + plots(task_plots.tasks_by_stage(comparison)),
         "Bytes and waiting": plots(trade_offs.network(comparison))
         + plots(setting_plots.curves(comparison, "bytes_up") if trade_offs.compresses(comparison) else ())
         + plots(setting_plots.curves(comparison, "simulated_seconds"))

@@ -13,7 +13,8 @@ from fedley.report.outcomes import Outcome, Study
 from fedley.report.run_facts import flags
 from fedley.report.scores import Score
 from fedley.report.statistics import Estimate, estimate
-from fedley.report.table import ReportTable, Strong
+from fedley.report.stream_facts import StreamFacts
+from fedley.report.table import ReportTable, Second, Strong
 from fedley.report.wording import (
     NO_VALUE,
     assumption_name,
@@ -29,6 +30,7 @@ _CONTENDER = "†"
 _MOST_OVERVIEW_COLUMNS = 8
 # These change no result, or are shown elsewhere.
 _UNSHOWN_SETTINGS = {"format", "method", "seed", *EXECUTION_KEYS} - {"device"}
+_OF_THE_STREAM = ("clients", "alpha", "tasks", "rho")
 
 
 def scores_table(comparison: Comparison, *, brief: bool = False) -> ReportTable:
@@ -246,6 +248,9 @@ def settings_table(comparison: Comparison) -> ReportTable:
             recipes[outcome.entry.arm] = outcome.summary.get("method", outcome.entry.arm)
     if not steady:
         return ReportTable((), ())
+    if any(one.run.config.get("stream") for one in comparison.study.outcomes if one.run):
+        # The file decides these, and its own row gives them.
+        steady = {label: {key: own[key] for key in own if key not in _OF_THE_STREAM} for label, own in steady.items()}
     shared = _agreed(list(steady.values()))
     rows = [("All runs", settings_text(shared))]
     rows += [
@@ -261,7 +266,12 @@ def settings_table(comparison: Comparison) -> ReportTable:
         f"digest {one.get('data_digest')}": None
         for one in comparison.summaries
     }
-    return ReportTable((), [*rows, *(("Data", line) for line in data)])
+    streams = {
+        f"{run.config['stream']}: {StreamFacts(run.stream).origin}": None
+        for run in {one.run.config.get("stream"): one.run for one in comparison.study.outcomes if one.run}.values()
+        if run.config.get("stream")
+    }
+    return ReportTable((), [*rows, *(("Stream", line) for line in streams), *(("Data", line) for line in data)])
 
 
 def problems_table(study: Study) -> ReportTable:
@@ -355,7 +365,9 @@ def _score_cell(setting: Setting, arm: ArmResults, score: Score) -> str:
     if arm.label in setting.leaders:
         return Strong(text)
     is_contender = len(arm.outcomes) > 1 and any(arm is contender for contender in setting.contenders)
-    return _CONTENDER + text if is_contender else text
+    text = _CONTENDER * is_contender + text
+    # Of two, the second best is only the worst.
+    return Second(text) if setting.ranks.get(arm.label) == 2 and len(setting.ranks) > 2 else text
 
 
 def _difference_cell(setting: Setting, arm: ArmResults, score: Score) -> str:

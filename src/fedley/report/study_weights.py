@@ -61,7 +61,13 @@ def against_shares(comparison: Comparison) -> Iterator[Plot]:
     figure, panels = small_multiples([title for title, _ in runs], *WEIGHT_AXES, height=1.6)
     add_legend(figure, plot_weights(panels, [facts.points() for _, facts in runs]), lines=False)
     caption = f"{WEIGHT_CAPTION} The first seed is shown."
-    yield Plot("weights", figure, caption + note + max(facts.sampling_note for _, facts in runs))
+    data = [
+        {"panel": title, "kind": kind, "share": share / 100, "weight": weight / 100}
+        for title, facts in runs
+        for kind, points in facts.points().items()
+        for share, weight in points
+    ]
+    yield Plot("weights", figure, caption + note + max(facts.sampling_note for _, facts in runs), data)
 
 
 def weights_table(comparison: Comparison) -> ReportTable:

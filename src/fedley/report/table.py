@@ -8,6 +8,10 @@ class Strong(str):
     """A cell to be set in bold."""
 
 
+class Second(str):
+    """The cell of the second best, which LaTeX underlines."""
+
+
 @dataclass(frozen=True)
 class ReportTable:
     #: Empty for a list of facts, whose first column names each row.

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from fedley.report.table import ReportTable, Strong
+from fedley.report.look import MATHS
+from fedley.report.table import ReportTable, Second, Strong
 from fedley.report.wording import one_line
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|$&~#]")
@@ -53,14 +54,16 @@ def markdown(table: ReportTable) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{cell(table.caption)}\n"
 
 
-def latex(table: ReportTable) -> str:
+def latex(table: ReportTable, *, maths: bool = False) -> str:
     """A booktabs table to `\\input`. One too wide for the text is shrunk, and one too long is a longtable."""
-    head = [r"\toprule", _latex_row(table.header), r"\midrule"]
+    head = [r"\toprule", _latex_row(table.header, maths), r"\midrule"]
     body = []
     for index, row in enumerate(table.rows):
-        body += [r"\addlinespace", _latex_row(row)] if index in table.breaks else [_latex_row(row)]
+        body += [*[r"\addlinespace"] * (index in table.breaks), _latex_row(row, maths)]
     body.append(r"\bottomrule")
-    caption, columns = rf"\caption{{{_latex_cell(table.caption)}}}", _latex_columns(table)
+    underlines = any(isinstance(cell, Second) for row in table.rows for cell in row)
+    words = _latex_cell(table.caption + " Underlined: the second best." * underlines, maths)
+    caption, columns = rf"\caption{{{words}}}\label{{tab:{table.name}}}", _latex_columns(table)
     if len(table.rows) <= _MOST_ROWS_FLOATED:
         lines = [
             r"% Needs \usepackage{array,booktabs,graphicx}.",
@@ -99,10 +102,13 @@ def _latex_columns(table: ReportTable) -> str:
     )
 
 
-def _latex_row(row: Sequence[str]) -> str:
-    return " & ".join(map(_latex_cell, row)) + r" \\"
+def _latex_row(row: Sequence[str], maths: bool) -> str:
+    return " & ".join(_latex_cell(cell, maths) for cell in row) + r" \\"
 
 
-def _latex_cell(text: str) -> str:
-    escaped = one_line(text).translate(_LATEX)
+def _latex_cell(text: str, maths: bool) -> str:
+    pieces = MATHS.split(one_line(text)) if maths else [one_line(text)]
+    escaped = "".join(piece if at % 2 else piece.translate(_LATEX) for at, piece in enumerate(pieces))
+    if isinstance(text, Second):
+        return rf"\underline{{{escaped}}}"
     return rf"\textbf{{{escaped}}}" if isinstance(text, Strong) else escaped

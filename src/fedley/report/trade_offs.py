@@ -118,7 +118,7 @@ def _figure(comparison: Comparison, name: str, shown: Sequence[Cost], what: str,
             if cost is EPSILON:
                 for trial in _trials(row, lambda summary: 0 if EPSILON.of(summary) is None else None):
                     if style := styles.get(trial.arm.label):
-                        panel.axhline(trial.score * trial.setting.score.scale, **style | {"marker": ""})
+                        panel.axhline(trial.score * trial.setting.score.scale, **_unmarked(style))
             if column == 0:
                 panel.set_ylabel(row[0].score.axis)
                 panel.set_title(wrapped(_shared_label(row[0]), 90), loc="left")
@@ -178,9 +178,13 @@ def _draw(panel: Axes, trials: Sequence[Trial], front: Sequence[Trial], styles: 
         for seeds in scaled:
             plot_seeds(panel, seeds, style)
         if len(own) > 1:
-            panel.plot(*np.transpose([seeds.mean(axis=0) for seeds in scaled]), **style | {"marker": ""}, linewidth=0.8)
+            panel.plot(*np.transpose([seeds.mean(axis=0) for seeds in scaled]), **_unmarked(style))
     for trial in front:
         if trial.arm.label in styles:
             score = trial.score * trial.setting.score.scale
             panel.plot(trial.cost, score, "o", markersize=11, markerfacecolor="none", markeredgecolor=GREY)
     panel.margins(0.08, 0.14)
+
+
+def _unmarked(style: Mapping[str, Any]) -> dict[str, Any]:
+    return {"linewidth": 0.8, **style, "marker": ""}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedley.core.text import printable
+from fedley.records.study import NAMED_POINT
 
 NO_VALUE = "–"
 
@@ -69,7 +70,8 @@ def setting_value(value: Any) -> str:
 
 
 def settings_text(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{setting_name(key)} = {setting_value(value)}" for key, value in settings.items())
+    named = {key: "" if key == NAMED_POINT else f"{setting_name(key)} = " for key in settings}
+    return ", ".join(named[key] + setting_value(value) for key, value in settings.items())
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -51,8 +52,10 @@ def default_folder(plan: "Plan") -> Path:
 
 def standing(folder: Path, identity: Identity) -> Standing:
     """How far the folder has come with this run. Refuses one that holds anything else. Writes nothing."""
+    # In this order, since another shard may be beginning the run, and writes its identity first.
+    taken = [name for name in _OWN_NAMES if (folder / name).exists()]
     if not (folder / IDENTITY).exists():
-        if taken := [name for name in _OWN_NAMES if (folder / name).exists()]:
+        if taken:
             raise Refused(f"{folder} is not a run's folder, yet it has {some_of(taken)}. Choose another --out.")
         return "new"
     stored = read_json(folder / IDENTITY, RUN_FORMAT)
@@ -81,7 +84,7 @@ def standing(folder: Path, identity: Identity) -> Standing:
     if differences:
         raise Refused(
             f"{folder} holds another run: {some_of(differences.values(), 3)}. Choose another --out, or go back "
-            "to what made that run to resume it."
+            "to what made that run to resume it. --overwrite replaces it."
         )
     return "ended" if (folder / SUMMARY).exists() else "unfinished"
 
@@ -117,15 +120,17 @@ def _versions(folder: Path) -> list[str]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system lets go of the lock when its process ends, however it ends."""
-    lock = FileLock(folder / LOCK, timeout=0)
+    """The system lets go of the lock when its process ends, however it ends. Without `flock`, there is no lock."""
+    # A lock that is only a file would outlast a job killed on another node, and so forbid resuming it.
+    lock = FileLock(folder / LOCK, timeout=0, fallback_to_soft=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise Refused(f"Another process is working in {folder}. Wait for it, or choose another --out.") from None
     except OSError as error:
-        raise Refused(f"Cannot write in the folder {folder}: {error.strerror}. Choose another --out.") from None
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise Refused(f"Cannot write in the folder {folder}: {error.strerror}. Choose another --out.") from None
     try:
         yield
     finally:
@@ -143,6 +148,17 @@ def explaining_full_disk(folder: Path) -> Iterator[None]:
                 "command then resumes from the last checkpoint."
             ) from None
         raise
+
+
+def clear(folder: Path) -> None:
+    """Delete a run's own files, and no others. The identity goes last, so that a kill leaves a run's folder."""
+    if (folder / IDENTITY).exists():
+        with locked(folder):
+            (folder / SUMMARY).unlink(missing_ok=True)
+            for path in (folder / name for name in (*_OWN_NAMES, "tensorboard", IDENTITY)):
+                if path.is_dir():
+                    shutil.rmtree(path)
+                path.unlink(missing_ok=True)
 
 
 def begin(folder: Path, plan: "Plan") -> None:

@@ -13,7 +13,7 @@ from fedley.core.errors import Diverged
 from fedley.executors.choice import open_executor, useful_workers
 from fedley.records.run import REPORT, Run
 from fedley.runs import folder as folders
-from fedley.runs.population import Population
+from fedley.runs.population import Population, populate
 from fedley.runs.progress import OnRound, watching_rounds
 from fedley.runs.request import Request, gather, read_request
 from fedley.runs.stored_split import populate_for
@@ -31,6 +31,7 @@ def run(
     on_round: OnRound | None = None,
     quiet: bool = False,
     metrics: Mapping[str, Callable[..., float]] | None = None,
+    overwrite: bool = False,
     **settings: Any,
 ) -> Run:
     """Train one method on one stream, or resume that run if `out` already holds it.
@@ -41,6 +42,7 @@ def run(
         on_round: Called with each round's line of rounds.jsonl, as a dict.
         quiet: Show warnings only.
         metrics: Name → `function(labels, outputs)`, a score of the final model to add to the summary.
+        overwrite: Replace the run that `out` holds, and start from the first round.
         **settings: Any setting, such as `alpha=0.1`, or a part's, such as `fedeas={"beta": 8}`. `data` also
             takes arrays, a table or a torch Dataset; `model` a function `(input_shape, outputs) ->
             nn.Module`; and `method` a list of names and parts.
@@ -50,7 +52,7 @@ def run(
         Diverged: Training blew up. The folder records that, with no score.
         RunFailed: The run could not go on. The same call resumes it.
     """
-    return execute(read_request(gather(config, settings), metrics), out, Display(quiet), on_round)
+    return execute(read_request(gather(config, settings), metrics), out, Display(quiet), on_round, overwrite=overwrite)
 
 
 def execute(
@@ -61,12 +63,15 @@ def execute(
     executor: "Executor | None" = None,
     population: Population | None = None,
     charts: bool = True,
+    overwrite: bool = False,
 ) -> Run:
     """A caller with many runs may keep an `executor` for them, and pass a `population` that it already has."""
     with ExitStack() as stack:
         # A cluster that cannot be used is refused before the data is read, which may mean a download.
         workers = executor or stack.enter_context(open_executor(request.settings, display))
-        if population is None:
+        if population is None and overwrite:
+            population = populate(request)
+        elif population is None:
             request, population = populate_for(request, out)
         if executor is None:
             workers.start(useful_workers(population.settings, population.dataset))
@@ -75,6 +80,8 @@ def execute(
 
         plan = make_plan(request, population, alone=True)
         folder = Path(out).expanduser() if out is not None else folders.default_folder(plan)
+        if overwrite:
+            folders.clear(folder)
         for warning in folders.reuse_warnings(folder, plan.identity):
             display.warn(warning)
         return train(plan, folder, workers, display, on_round, request.metrics, charts)

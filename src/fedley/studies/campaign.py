@@ -1,11 +1,11 @@
 """Carrying out one study, or several that share a folder and their runs."""
 
-import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedley.core.display import Display
 from fedley.core.errors import Refused, RunFailed, some_of
@@ -14,8 +14,8 @@ from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.core.text import counted
 from fedley.core.validation import validated
 from fedley.executors.ray_executor import open_ray
-from fedley.records.run import IDENTITY, REPORT
-from fedley.records.study import CLAIMS, RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyList, StudyRun
+from fedley.records.run import CHECKPOINT, IDENTITY, REPORT, SUMMARY
+from fedley.records.study import CLAIMS, RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyList
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_study
 from fedley.report.scores import score_named
@@ -35,13 +35,16 @@ from fedley.studies.cells import (
 )
 from fedley.studies.forecast import Forecast, forecast
 from fedley.studies.grid import Grid
+from fedley.studies.indexing import earlier_studies, index_of, stored_errors
 from fedley.studies.job import Job
 from fedley.studies.runner import LocalRunner, Runner
+from fedley.studies.shards import Shard
+from fedley.studies.watching import OnRound, RoundWatcher, Stopped
 
 if TYPE_CHECKING:
     from fedley.studies.planner import Planner
 
-_NO_CHOICE = "Tuning had nothing to choose: every trial diverged or failed. Try other values."
+Shown = tuple[Cell, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,16 @@ class Campaign:
     name: str = ""
     title: str = ""
     metrics: Mapping[str, Callable[..., float]] | None = None
+    on_round: OnRound | None = None
+    shard: Shard | None = None
+    #: Whether what the folder holds beyond this study's runs is deleted, where otherwise it stays in the report.
+    overwrite: bool = False
+    drop_checkpoints: bool = False
 
     def forecast(self, display: Display) -> Forecast:
         """Makes every refusal that `carry_out` would but a cluster's, and writes nothing."""
         cells, planner = self._plan(self._draft(), display)
-        expected = forecast(cells, self.grids, planner.ended, self._workers or permitted_cores())
+        expected = forecast(cells, self.grids, planner.ended, self._workers or permitted_cores(), self._share(cells))
         if expected.further and all(self._is_decided(name, cells[name], planner.ended) for name in cells):
             return replace(expected, further=0)
         return expected
@@ -67,9 +75,16 @@ class Campaign:
         drafts = self._draft()
         with self._runner(display) as runner:
             cells, planner = self._plan(drafts, display)
-            with locked(self.folder):
+            training = _Training(self, runner, planner.ended, self._share(cells), display)
+            # Shards never write to the same run, and any of them writes the same index.
+            with nullcontext() if self.shard else locked(self.folder):
                 try:
-                    failed_trials = self._train(cells, _Training(runner, planner.ended, display))
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    if self.overwrite:
+                        self._delete_other_runs(cells)
+                    failed_trials = self._train(cells, training)
+                except Stopped as stop:
+                    raise (stop.__cause__ or stop) from None
                 except OSError as error:
                     raise RunFailed(
                         f"Cannot write in {self.folder}: {error.strerror}. Mend that; the same command then resumes."
@@ -77,11 +92,36 @@ class Campaign:
                 runner.close()
                 if conclude:
                     conclude()
-
-                from fedley.report.study_report import write_study_report
-
-                write_study_report(self.folder)
+                self._report(cells, training)
         return failed_trials
+
+    def _report(self, cells: Mapping[str, list[Cell]], training: "_Training") -> None:
+        from fedley.report.study_report import write_study_report
+
+        if not self.shard:
+            write_study_report(self.folder)
+            if earlier := len(StudyIndex.load(self.folder).earlier if not self.name else ()):
+                training.display.say(
+                    f"The report also has the runs of {counted(earlier, 'earlier study', 'earlier studies')} in this "
+                    "folder. --overwrite deletes them."
+                )
+            return
+        # Another shard may end meanwhile, and must not have its report replaced by one that lacks its runs.
+        reported = None
+        while reported != (ended := [(job.folder / SUMMARY).exists() for job in _all_jobs(cells)]):
+            reported = ended
+            for name, study in cells.items():
+                self._index(name, study, [self.grids[name].first_seeds] * len(study), training)
+            write_study_report(self.folder)
+
+    def _share(self, cells: Mapping[str, list[Cell]]) -> set[Job] | None:
+        return self.shard.share(cell for study in cells.values() for cell in study) if self.shard else None
+
+    def _delete_other_runs(self, cells: Mapping[str, list[Cell]]) -> None:
+        wanted = {job.folder.name for job in _all_jobs(cells)}
+        for identity in list((self.folder / RUNS).glob(f"*/{IDENTITY}")):
+            if identity.parent.name not in wanted:
+                shutil.rmtree(identity.parent, ignore_errors=True)
 
     @contextmanager
     def _runner(self, display: Display) -> Iterator[Runner]:
@@ -104,6 +144,8 @@ class Campaign:
 
     def _draft(self) -> dict[str, list[Draft]]:
         self._check_folder()
+        if self.shard and any(grid.auto_seeds for grid in self.grids.values()):
+            raise Refused("--seeds auto decides from all the runs, which no shard has. Give a number of seeds.")
         return {name: draft_cells(grid, self.metrics) for name, grid in self.grids.items()}
 
     def _check_folder(self) -> None:
@@ -131,9 +173,8 @@ class Campaign:
         return cells, planner
 
     def _train(self, cells: Mapping[str, list[Cell]], training: "_Training") -> int:
-        training.train(
-            {job: cell.score for study in cells.values() for cell in study for job in cell.trials}, "tuning trial"
-        )
+        shown = _shown(every := [cell for study in cells.values() for cell in study])
+        training.train({job: shown[job] for cell in every for job in cell.trials}, "tuning trial")
         failed_trials = len(training.errors)
         if self.name:
             StudyList(name=self.name, title=self.title, studies=list(self.grids)).save(self.folder)
@@ -141,10 +182,10 @@ class Campaign:
         seeds = {name: [self.grids[name].first_seeds] * len(study) for name, study in cells.items()}
         while seeds:
             # Saved before training too, so that `fedley report` can show a study that was cut short.
-            indexed = (self._index(name, cells[name], seeds[name], training.errors) for name in seeds)
-            training.train({job: score for jobs in indexed for job, score in jobs.items()}, "run")
+            indexed = (self._index(name, cells[name], seeds[name], training) for name in seeds)
+            training.train({job: one for jobs in indexed for job, one in jobs.items()}, "run")
             for name in seeds if training.errors else ():
-                self._index(name, cells[name], seeds[name], training.errors)
+                self._index(name, cells[name], seeds[name], training)
             grown = {name: self._next_seeds(name, cells[name], seeds[name]) for name in seeds}
             seeds = {name: counts for name, counts in grown.items() if counts != seeds[name]}
         return failed_trials
@@ -171,61 +212,83 @@ class Campaign:
         wanted = {(repr(one.point), arm): one.decision.seeds for one in waiting for arm in one.decision.standing}
         return [wanted.get((repr(cell.point), cell.arm), count) for cell, count in zip(cells, seeds, strict=True)]
 
-    def _index(self, name: str, cells: Sequence[Cell], seeds: list[int], errors: Mapping[Job, str]) -> dict[Job, str]:
-        """Save a study's index, and return the jobs that it names, each with its score's name."""
-        grid, folder, keys = self.grids[name], self.folder / name, [cell.score.removeprefix("-") for cell in cells]
-        index = StudyIndex(
-            arms=grid.labels,
-            baseline=grid.baseline,
-            varied=grid.varied.shown,
-            runs=[],
-            target_score=grid.target_score,
-            score=keys[0],
-            score_reasons={key: cell.reason for key, cell in zip(keys, cells, strict=True)},
-            lower_is_better=score_named(cells[0].score, {}).lower_is_better,
-            auto_seeds=grid.auto_seeds,
-        )
-        jobs = {}
-        for cell, key, count in zip(cells, keys, seeds, strict=True):
-            chosen, tuned = cell.choose()
-            index.tuned += filter(None, [tuned])
-            for place, seed in enumerate(grid.seeds[:count]):
-                entry = StudyRun(arm=cell.arm, seed=seed, point=cell.point, folder="", error=_NO_CHOICE, score=key)
-                if chosen:
-                    job = chosen.runs[place]
-                    jobs[job] = cell.score
-                    entry.folder, entry.error = Path(os.path.relpath(job.folder, folder)).as_posix(), errors.get(job)
-                index.runs.append(entry)
+    def _index(self, name: str, cells: Sequence[Cell], seeds: list[int], training: "_Training") -> dict[Job, Shown]:
+        """Save a study's index, and return the jobs that it names."""
+        folder = self.folder / name
+        index, entries = index_of(folder, self.grids[name], cells, seeds, training.is_own)
+        of_other_shards = stored_errors(folder) if self.shard else {}
+        for job, own in entries.items():
+            for entry in own:
+                entry.error = training.errors.get(job) if training.is_own(job) else of_other_shards.get(entry.folder)
+        if not (self.name or self.overwrite):
+            index.earlier = earlier_studies(folder, _all_jobs({name: cells}))
         folder.mkdir(exist_ok=True)
         index.save(folder)
-        return jobs
+        shown = _shown(cells)
+        return {job: shown[job] for job in entries}
+
+
+def _all_jobs(cells: Mapping[str, Sequence[Cell]]) -> list[Job]:
+    return [job for study in cells.values() for job in _shown(study)]
+
+
+def _shown(cells: Sequence[Cell]) -> dict[Job, Shown]:
+    """The first cell that each run or trial belongs to, and its tuned values."""
+    return {
+        job: (cell, candidate.settings)
+        for cell in reversed(cells)
+        for candidate in cell.candidates
+        for job in (*candidate.trials, *candidate.runs)
+    }
 
 
 class _Training:
-    def __init__(self, runner: Runner, ended: set[Job], display: Display) -> None:
-        self._runner, self._ended, self._display = runner, ended, display
+    def __init__(
+        self, campaign: Campaign, runner: Runner, ended: set[Job], share: set[Job] | None, display: Display
+    ) -> None:
+        self._campaign, self._runner, self._ended, self._share, self.display = campaign, runner, ended, share, display
         self.errors: dict[Job, str] = {}
         self._asked: set[Job] = set()
 
-    def train(self, jobs: Mapping[Job, str], unit: str) -> None:
-        """Each job comes with the name of the score to show as it ends."""
-        wanted = [job for job in jobs if job not in self._asked]
+    def is_own(self, job: Job) -> bool:
+        return self._share is None or job in self._share
+
+    def train(self, jobs: Mapping[Job, Shown], unit: str) -> None:
+        wanted = [job for job in jobs if job not in self._asked and self.is_own(job)]
         self._asked.update(wanted)
+        for job in self._ended.intersection(wanted):
+            self._tidy(job)
         missing = [job for job in wanted if job not in self._ended]
         if kept := len(wanted) - len(missing):
-            self._display.say(f"Keeping {counted(kept, f'finished {unit}')}; {len(missing):,} to train.")
+            self.display.say(f"Keeping {counted(kept, f'finished {unit}')}; {len(missing):,} to train.")
         if not missing:
             return
-        with self._display.progress(unit, 0, len(missing), sum(job.cost.seconds for job in missing)) as advance:
-            for job, ending in self._runner.run(missing):
+        with self.display.progress(unit, 0, len(missing), sum(job.cost.seconds for job in missing)) as advance:
+            watch = self._watcher({job: jobs[job] for job in missing}, unit)
+            for job, ending in self._runner.run(missing, watch):
+                watch()
                 if ending.error is None:
                     self._ended.add(job)
-                    score = score_named(jobs[job], summary := summary_of(job))
+                    self._tidy(job)
+                    score = score_named(jobs[job][0].score, summary := summary_of(job))
                     outcome = f"{score.name} {score.text(summary.get(score.key))}" if summary else "diverged"
                 else:
                     self.errors[job], outcome = ending.error, "failed"
-                    self._display.warn(f"{job.title} failed: {ending.error}")
+                    self.display.warn(f"{job.title} failed: {ending.error}")
                 if ending.warnings:
                     more = f" ({len(ending.warnings) - 1:,} more warnings)" if len(ending.warnings) > 1 else ""
-                    self._display.warn(f"{job.title}: {ending.warnings[0]}{more}")
+                    self.display.warn(f"{job.title}: {ending.warnings[0]}{more}")
                 advance(f"{job.title}: {outcome}", job.cost.seconds)
+
+    def _watcher(self, jobs: Mapping[Job, Shown], unit: str) -> Callable[[], None]:
+        if self._campaign.on_round is None:
+            return lambda: None
+        labels = {
+            job: {"method": cell.arm, "seed": job.request.settings.seed, **cell.point, **tuned, "tuning": unit != "run"}
+            for job, (cell, tuned) in jobs.items()
+        }
+        return RoundWatcher(labels, self._campaign.on_round)
+
+    def _tidy(self, job: Job) -> None:
+        if self._campaign.drop_checkpoints:
+            shutil.rmtree(job.folder / CHECKPOINT, ignore_errors=True)

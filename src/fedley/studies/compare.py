@@ -13,6 +13,7 @@ from fedley.report.results import study_rows
 from fedley.studies.campaign import Campaign
 from fedley.studies.grid import read_grid
 from fedley.studies.layers import read_layer
+from fedley.studies.shards import Shard
 
 DEFAULT_FOLDER = Path("runs", "study")
 
@@ -29,6 +30,12 @@ class Results(list[dict[str, Any]]):
     def report(self) -> Path:
         return self.folder / REPORT
 
+    def _repr_html_(self) -> str | None:
+        from fedley.report.notebook import study_html
+
+        # A dry run's rows have no scores.
+        return study_html(self.folder) if self and "folder" in self[0] else None
+
 
 def compare(
     config: str | Path | None = None,
@@ -36,16 +43,22 @@ def compare(
     out: str | Path | None = None,
     seeds: int | Sequence[int] | Literal["auto"] | None = None,
     arms: Sequence[Mapping[str, Any]] | None = None,
+    points: Sequence[Mapping[str, Any]] | None = None,
     vary: Mapping[str, Any] | None = None,
     tune: Mapping[str, Any] | None = None,
     metrics: Mapping[str, Callable[..., float]] | None = None,
+    on_round: Callable[[dict[str, Any]], object] | None = None,
+    shard: str | None = None,
+    overwrite: bool = False,
+    drop_checkpoints: bool = False,
     dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> Results:
     """Run methods × settings × seeds on every core, write the report, and return a row a run.
 
-    Runs that `out` already holds are kept. One that fails or diverges raises nothing: its row's `status` says so.
+    Runs that `out` already holds are kept, and stay in its report. One that fails or diverges raises nothing:
+    its row's `status` says so.
 
     Args:
         config: A TOML file of settings and `[[arm]]` tables. Keyword arguments win over it.
@@ -54,9 +67,15 @@ def compare(
             the leader is clear.
         arms: Methods with settings of their own, such as `{"label": "strong", "method": "fedprox",
             "fedprox": {"mu": 1}}`.
+        points: Named settings to compare at, such as `{"label": "Easy", "alpha": 100, "rho": 0}`.
         vary: Setting → its values, for one that cannot be given as a list, such as several sets of arrays.
         tune: Setting → its candidates, of which each arm gets the best on validation data.
         metrics: Name → `function(labels, outputs)`, a score of each final model to add to the rows.
+        on_round: Called in this process with each round's line of rounds.jsonl, and the run's `method`, `seed`,
+            varied settings and `tuning`.
+        shard: Such as `"2/8"`: train only that share of the runs. Shards may share `out`.
+        overwrite: Delete the runs in `out` that this study lacks.
+        drop_checkpoints: Delete each finished run's checkpoint, which only resuming and rescoring need.
         dry_run: Train and write nothing; each row has the `seconds` and `disk_bytes` that its run should take.
         quiet: Show warnings only.
         **settings: `baseline`, `target_score`, `tune_seeds`, `max_seeds`, `margin`, and any setting of `fedley.run`,
@@ -66,15 +85,23 @@ def compare(
     Raises:
         Refused: The input is wrong for some run. Nothing was trained or changed.
     """
-    given = {"seeds": seeds, "vary": vary, "tune": tune} | ({} if arms is None else {"arm": arms})
-    campaign, display = replace(study(config, out, flatten(settings | given)), metrics=metrics), Display(quiet)
+    tables = {key: value for key, value in (("arm", arms), ("point", points)) if value is not None}
+    campaign = replace(
+        study(config, out, flatten(settings | {"seeds": seeds, "vary": vary, "tune": tune} | tables)),
+        metrics=metrics,
+        on_round=on_round,
+        shard=None if shard is None else Shard.parse(shard),
+        overwrite=overwrite,
+        drop_checkpoints=drop_checkpoints,
+    )
+    display = Display(quiet)
     if dry_run:
         expected = campaign.forecast(display)
         display.say(expected.summary())
         return Results(expected.rows, campaign.folder)
     campaign.carry_out(display)
     results = Results(study_rows(campaign.folder), campaign.folder)
-    if lost := sum(row["status"] != "finished" for row in results):
+    if lost := sum(row["status"] in ("failed", "diverged") for row in results):
         display.warn(f"{counted(lost, 'run')} of {len(results):,} failed or diverged: see `status` and `reason`.")
     display.say(f"Report: {results.report}")
     return results

@@ -58,8 +58,13 @@ class Forecast:
 
 
 def forecast(
-    studies: Mapping[str, Sequence[Cell]], grids: Mapping[str, Grid], ended: Collection[Job], cores: int
+    studies: Mapping[str, Sequence[Cell]],
+    grids: Mapping[str, Grid],
+    ended: Collection[Job],
+    cores: int,
+    share: Collection[Job] | None,
 ) -> Forecast:
+    """`share` holds a shard's jobs."""
     rows: list[dict[str, Any]] = []
     seen: set[Job] = set()
     further = 0
@@ -76,7 +81,7 @@ def forecast(
                 measured = (
                     _measured([job for job in jobs if job in ended]) if not all(job in ended for job in jobs) else None
                 )
-                for job in jobs:
+                for job in (job for job in jobs if share is None or job in share):
                     status = "finished" if known and job in ended else "repeat" if job in seen else "missing"
                     seen.add(job)
                     cost = measured or (job.cost.seconds, job.cost.disk_bytes)

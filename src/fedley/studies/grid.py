@@ -14,7 +14,7 @@ from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.core.stream_settings import StreamSettings
 from fedley.core.validation import validated
 from fedley.methods import registered
-from fedley.records.study import AutoSeeds
+from fedley.records.study import NAMED_POINT, AutoSeeds
 from fedley.report.contest import looks_up_to
 from fedley.report.scores import BY_KEY, SCORES
 from fedley.runs.request import split_method
@@ -36,6 +36,9 @@ class StudySettings(BaseModel):
         None, ge=0, description="With seeds = auto, a gap too small to matter; if unset 0.01, or 1% of an error."
     )
     tune_seeds: int = Field(1, ge=1, description="How many of the seeds each tuning trial runs on.")
+
+
+_WHOLE_STUDY = {"arm", "point", "seed", "seeds", "tune", "vary", *EXECUTION_KEYS, *StudySettings.model_fields}
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,18 @@ class Axes:
         return math.prod(map(len, self.given.values()))
 
     def choices(self) -> list[Choice]:
-        return [
+        choices = [
             Choice(dict(zip(self.given, values, strict=True)), dict(zip(self.given, shown, strict=True)))
             for values, shown in zip(product(*self.given.values()), product(*self.shown.values()), strict=True)
         ]
+        for choice in choices:
+            choice.values.update(choice.values.pop(NAMED_POINT, {}))
+        return choices
+
+    @property
+    def keys(self) -> set[str]:
+        """The settings that take several values, those of named points too."""
+        return {*self.given, *(key for point in self.given.get(NAMED_POINT, ()) for key in point)}
 
 
 @dataclass(frozen=True)
@@ -111,10 +122,10 @@ class Grid:
 def read_grid(*layers: Mapping[str, Any]) -> Grid:
     """Each layer is from `read_layer`, and later ones win."""
     values = merge(*layers)
-    for key in sorted(values.keys() - {"arm", *Settings.model_fields, *StudySettings.model_fields}):
+    for key in sorted(values.keys() - {"arm", "point", *Settings.model_fields, *StudySettings.model_fields}):
         # A part's name is refused later, in better words.
         if "." not in key and key not in registered("method"):
-            known = [*Settings.model_fields, *StudySettings.model_fields, "arm", "seeds", "tune", "vary"]
+            known = [*Settings.model_fields, *StudySettings.model_fields, "arm", "point", "seeds", "tune", "vary"]
             raise unknown_name("setting", key, known)
     for key, value in values.items():
         if isinstance(value, Listed):
@@ -131,6 +142,7 @@ def read_grid(*layers: Mapping[str, Any]) -> Grid:
 
     lists = {key: values.pop(key) for key in list(values) if isinstance(values[key], Listed)}
     varied, tuned = (Axes.of({key: one for key, one in lists.items() if one.tuned is kind}) for kind in (False, True))
+    varied = _with_points(varied, values.pop("point", []), lists)
     for arm in arms:
         _check_arm(arm, varied)
     labels = [arm.label for arm in arms]
@@ -227,14 +239,29 @@ def _arms(methods: Sequence[Any], tables: Sequence[Mapping[str, Any]]) -> list[A
     return arms
 
 
+def _with_points(varied: Axes, tables: Sequence[Mapping[str, Any]], lists: Mapping[str, Listed]) -> Axes:
+    """Named points are one more axis, whose values each set several settings."""
+    if not tables:
+        return varied
+    labels = [str(table.get("label", "")).strip() for table in tables]
+    points = tuple({key: value for key, value in table.items() if key != "label"} for table in tables)
+    if not all(labels) or len(set(labels)) < len(labels):
+        raise Refused('Two points have one label, or one has none. Give each [[point]] its own, as in label = "Easy".')
+    for label, point in zip(labels, points, strict=True):
+        for key in point:
+            if key in lists or key.partition(".")[0] in {"method", *_WHOLE_STUDY}:
+                cause = "is also varied or tuned" if key in lists else "all points share"
+                raise Refused(f"The point {label} sets {key}, which {cause}. Take it out of the [[point]].")
+    return Axes({NAMED_POINT: points, **varied.given}, {NAMED_POINT: labels, **varied.shown})
+
+
 def _label_of(method: object) -> str:
     return "+".join(part if isinstance(part, str) else str(plain_value(part)) for part in split_method(method))
 
 
 def _check_arm(arm: Arm, varied: Axes) -> None:
-    whole_study = {"arm", "seed", "seeds", "tune", "vary", *EXECUTION_KEYS, *StudySettings.model_fields}
     for key in arm.values:
-        if key.partition(".")[0] in whole_study:
+        if key.partition(".")[0] in _WHOLE_STUDY:
             raise Refused(f"The arm {arm.label} sets {key}, which all arms share. Move it above the first [[arm]].")
-        if key in varied.given:
+        if key in varied.keys:
             raise Refused(f"The arm {arm.label} sets {key}, which the study varies. Keep one of the two.")

@@ -67,7 +67,13 @@ class OtherCode(Exception):
     """A worker's import of the user's modules is not the code that the study was planned with."""
 
 
-def perform(job: Job, dataset: Dataset, cores: int, watching: Display | None = None) -> Ending:
+def perform(
+    job: Job,
+    dataset: Dataset,
+    cores: int,
+    watching: Display | None = None,
+    after_round: Callable[[], None] | None = None,
+) -> Ending:
     """Train or resume the run in this process, and in `cores − 1` more. `watching` sees how far generation is."""
 
     def work(display: Display) -> None:
@@ -76,7 +82,7 @@ def perform(job: Job, dataset: Dataset, cores: int, watching: Display | None = N
         with Pool(cores) as pool:
             plan = plan_job(job, dataset)
             (job.folder / ERROR_LOG).unlink(missing_ok=True)
-            train(plan, job.folder, pool, display, metrics=job.request.metrics)
+            train(plan, job.folder, pool, display, after_round and (lambda _: after_round()), job.request.metrics)
 
     return ending_of(job.folder, work)
 

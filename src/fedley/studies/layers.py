@@ -44,8 +44,8 @@ def read_layer(values: Mapping[str, Any], beside: Path | None = None) -> dict[st
             entries: dict[str, Any] = {name: _listed(name, each, table == "tune") for name, each in lists.items()}
         elif key == "seeds":
             entries = {"seed": _seeds(value)}
-        elif key == "arm":
-            entries = {key: _arms(value, beside)}
+        elif key in ("arm", "point"):
+            entries = {key: _tables(key, value, beside)}
         else:
             entries = {key: _one_or_several(key, value)}
         for name, entry in entries.items():
@@ -131,9 +131,11 @@ def _seeds(value: Any) -> Listed | AutomaticSeeds:
     return Listed(tuple(range(count)))
 
 
-def _arms(tables: Any, beside: Path | None) -> list[dict[str, Any]]:
+def _tables(kind: str, tables: Any, beside: Path | None) -> list[dict[str, Any]]:
     if not (isinstance(tables, list | tuple) and all(isinstance(table, Mapping) for table in tables)):
-        raise Refused("Arms should be a list of tables: [[arm]] in a file, or arms=[{...}, {...}] in Python.")
+        raise Refused(
+            f"{kind.title()}s should be a list of tables: [[{kind}]] in a file, or {kind}s=[{{...}}] in Python."
+        )
     return [{key: _located(key, value, beside) for key, value in flatten(one).items()} for one in tables]
 
 

@@ -1,7 +1,7 @@
 """A study's runs on a Ray cluster. Each is set up here, and trains whole on one worker."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -43,7 +43,7 @@ class RayRunner:
     def __init__(self, workers: RayWorkers) -> None:
         self._workers, self._payloads, self._locks = workers, PayloadStore(), ExitStack()
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Ending]]:
+    def run(self, jobs: Sequence[Job], watch: Callable[[], None]) -> Iterator[tuple[Job, Ending]]:
         self._workers.start(len(jobs))
         # The longest first, so that no worker is left with a long run at the end.
         ordered = sorted(jobs, key=lambda job: -job.cost.seconds)

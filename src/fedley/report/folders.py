@@ -1,0 +1,70 @@
+"""One study from the folders of several, or of single runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedley.core.errors import Refused, some_of
+from fedley.core.stream_settings import StreamSettings
+from fedley.records.run import CONFIG, IDENTITY, REPORT, ROUNDS, Run
+from fedley.records.study import RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyRun
+from fedley.report.merging import OTHER_STREAM, merged
+from fedley.report.outcomes import read_studies
+from fedley.report.page import unwritable
+from fedley.report.wording import setting_name
+
+
+def is_run_folder(folder: Path) -> bool:
+    return (folder / CONFIG).exists() and (folder / ROUNDS).exists()
+
+
+def gather(folders: Sequence[Path], out: Path) -> None:
+    """Write the index of a study in `out`, whose runs stay where they are."""
+    own = (RUNS, STUDIES, IDENTITY) if (out / STUDY).exists() else (STUDIES, IDENTITY, RESULTS, REPORT)
+    if taken := [name for name in own if (out / name).exists()]:
+        raise Refused(f"{out} holds other work ({some_of(taken)}). Give --out a folder of its own.")
+    indexes = [index for folder in folders for index in _indexes(folder, out)]
+    index = merged(out, indexes)
+    _check_streams(index, indexes)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        index.save(out)
+    except OSError as error:
+        raise unwritable(out, error) from None
+
+
+def _indexes(folder: Path, out: Path) -> list[StudyIndex]:
+    """With the runs' folders as they are reached from `out`, which need not exist yet."""
+
+    def reached(path: Path) -> str:
+        return Path(os.path.relpath(path.resolve(), out.resolve())).as_posix()
+
+    if is_run_folder(folder):
+        config = Run(folder).config
+        arm = str(config["method"])
+        entry = StudyRun(arm=arm, seed=config["seed"], point={}, folder=reached(folder))
+        return [StudyIndex(arms=[arm], baseline=arm, varied={}, runs=[entry])]
+    studies = read_studies(folder)
+    for study in studies:
+        for entry in study.index.runs:
+            entry.folder = entry.folder and reached(folder / study.name / entry.folder)
+    return [study.index for study in studies]
+
+
+def _check_streams(index: StudyIndex, sources: Sequence[StudyIndex]) -> None:
+    if OTHER_STREAM in index.varied:
+        raise Refused(
+            "The folders' runs of one seed and setting are on different streams, so they cannot be paired. Run them "
+            "on the same --stream file, or report on each folder alone."
+        )
+    differing = [key for key in index.varied if key in StreamSettings.model_fields and key not in sources[0].varied]
+    arms_at: dict[str, set[str]] = {}
+    for entry in index.runs:
+        arms_at.setdefault(repr(entry.point), set()).add(entry.arm)
+    # The same methods on other streams make a grid. Other methods on other streams were meant to be compared.
+    if differing and not set.intersection(*arms_at.values()) and len(index.arms) > max(map(len, arms_at.values())):
+        raise Refused(
+            f"The folders hold different methods on different streams ({some_of(map(setting_name, differing))} "
+            "differs), so their runs cannot be paired. Run the methods with the same settings, or report on each "
+            "folder alone."
+        )

@@ -1,0 +1,170 @@
+"""Several studies as one: those that were run into one folder, or the folders given to `fedley report`.
+
+A setting in which the studies differ becomes a varied one, so that only runs on equal terms are ranked together.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from fedley.core.config import DATA_KEYS, flatten
+from fedley.core.files import read_json
+from fedley.core.settings import EXECUTION_KEYS, Settings
+from fedley.records.run import CONFIG, IDENTITY, RUN_FORMAT, Run
+from fedley.records.study import NAMED_POINT, StudyIndex, StudyRun
+
+#: Holds a study's number, where its stream differs from another's though no setting does.
+OTHER_STREAM = "stream of study"
+
+_DEFAULTS = {
+    key: field.default
+    for key, field in Settings.model_fields.items()
+    if key not in ("seed", "method", "eval_every", *EXECUTION_KEYS)
+}
+_FILES = (*DATA_KEYS, "stream", "proxy_data")
+_SEQUENTIAL = (
+    "Some of these runs come from a study that added seeds until its answer was clear. The intervals here do not "
+    "allow for that, so they are too narrow. That study's own command gives its verdict."
+)
+
+
+@dataclass(frozen=True)
+class _Placed:
+    entry: StudyRun
+    folder: Path
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """Empty if the run has not begun."""
+        has_begun = self.entry.folder and (self.folder / CONFIG).is_file()
+        return _DEFAULTS | flatten(Run(self.folder).config) if has_begun else {}
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return read_json(self.folder / IDENTITY, RUN_FORMAT) if (self.folder / IDENTITY).is_file() else {}
+
+
+def merged(folder: Path, indexes: Sequence[StudyIndex]) -> StudyIndex:
+    """Their runs are relative to `folder`. The first gives the baseline and the score, and wins where a run repeats."""
+    studies = [[_Placed(entry, (folder / entry.folder).resolve()) for entry in index.runs] for index in indexes]
+    shared = [_shared_settings(study) for study in studies]
+    keys = _varied_keys(indexes, studies, shared)
+    placed = [
+        (number, run, point)
+        for number, study in enumerate(studies)
+        for run in study
+        for point in _points(run, keys, shared[number], indexes)
+    ]
+    if _mixes_streams(placed):
+        placed = [(number, run, point | {OTHER_STREAM: number + 1}) for number, run, point in placed]
+    labels = _labels(placed, keys)
+    one_data = len({run.identity["data_digest"] for _, run, _ in placed if run.identity}) <= 1
+    runs: dict[str, tuple[bool, StudyRun]] = {}
+    tuned = []
+    for number, run, point in placed:
+        entry = run.entry.model_copy(update={"arm": labels[number, run.entry.arm], "point": point})
+        entry.score = indexes[0].score if one_data else entry.score or indexes[number].score
+        place, ended = _text([entry.arm, point, entry.seed]), bool(run.config) and Run(run.folder).ended
+        if place not in runs or ended > runs[place][0]:
+            runs[place] = ended, entry
+        for choice in indexes[number].tuned:
+            if (choice.arm, choice.point) == (run.entry.arm, run.entry.point):
+                moved = choice.model_copy(update={"arm": entry.arm, "point": point})
+                tuned += [moved] * (moved not in tuned)
+    entries = [entry for _, entry in runs.values()]
+    varied = {
+        key: list({_text(one.point[key]): one.point[key] for one in entries}.values()) for key in entries[0].point
+    }
+    return indexes[0].model_copy(
+        update={
+            "arms": list(dict.fromkeys(labels.values())),
+            "varied": varied,
+            "runs": entries,
+            "tuned": tuned,
+            "score_reasons": {key: why for index in indexes[::-1] for key, why in index.score_reasons.items()},
+            "auto_seeds": None,
+            "earlier": [],
+            "notes": [_SEQUENTIAL] * any(index.auto_seeds or _SEQUENTIAL in index.notes for index in indexes),
+        }
+    )
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def _shared_settings(study: Sequence[_Placed]) -> dict[str, Any]:
+    configs = [run.config for run in study if run.config]
+    return {
+        key: configs[0][key] for key in _DEFAULTS if configs and all(one[key] == configs[0][key] for one in configs)
+    }
+
+
+def _varied_keys(
+    indexes: Sequence[StudyIndex], studies: Sequence[Sequence[_Placed]], shared: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    keys = dict.fromkeys(key for index in indexes for key in index.varied)
+    tuned = {key for index in indexes for choice in index.tuned for key in choice.chosen}
+    # Files may have moved, so their digests speak for them.
+    digests = {
+        key: [{(run.entry.seed, run.identity[key]) for run in study if run.identity} for study in studies]
+        for key in ("data_digest", "stream_digest")
+    }
+    same_data = len({digest for study in digests["data_digest"] for _, digest in study}) <= 1
+    streams = set().union(*digests["stream_digest"])
+    moved = {*DATA_KEYS} if same_data else set()
+    moved |= {"stream"} if len(streams) == len({seed for seed, _ in streams}) else set()
+    for key in _DEFAULTS:
+        values = [own[key] for own in shared if key in own]
+        if key not in tuned | moved and any(value != values[0] for value in values):
+            keys[key] = None
+    return list(keys)
+
+
+def _points(
+    run: _Placed, keys: Sequence[str], shared: Mapping[str, Any], indexes: Sequence[StudyIndex]
+) -> list[dict[str, Any]]:
+    """A run without the part whose setting is varied stands at each of its values, as it would in one study."""
+    known = {**shared, **run.config, **run.entry.point}
+    values = [
+        [known[key]]
+        if key in known
+        else [value for index in indexes for value in index.varied.get(key, ())]
+        if "." in key
+        else ["unnamed" if key == NAMED_POINT else None]
+        for key in keys
+    ]
+    return [dict(zip(keys, point, strict=True)) for point in product(*values)]
+
+
+def _mixes_streams(placed: Sequence[tuple[int, _Placed, dict[str, Any]]]) -> bool:
+    """Whether runs of two studies would be paired though their clients hold different samples."""
+    streams: dict[str, dict[int, set[str]]] = {}
+    for number, run, point in placed:
+        if run.identity:
+            pair = _text([point, run.entry.seed, run.identity["data_digest"]])
+            streams.setdefault(pair, {}).setdefault(number, set()).add(run.identity["stream_digest"])
+    return any(not set.intersection(*by_study.values()) for by_study in streams.values())
+
+
+def _labels(placed: Sequence[tuple[int, _Placed, dict[str, Any]]], keys: Sequence[str]) -> dict[tuple[int, str], str]:
+    """An arm is given its study's number if an earlier study has something else under its label."""
+    firsts: dict[str, tuple[int, _Placed]] = {}
+    labels = {(number, run.entry.arm): run.entry.arm for number, run, _ in placed}
+    for number, run, point in placed:
+        if run.config:
+            owner, first = firsts.setdefault(_text([run.entry.arm, point]), (number, run))
+            if owner != number and not _same_method(first, run, keys):
+                labels[number, run.entry.arm] = f"{run.entry.arm} (study {number + 1})"
+    return labels
+
+
+def _same_method(first: _Placed, second: _Placed, varied: Sequence[str]) -> bool:
+    unimportant = {"format", "seed", "eval_every", *varied, *_FILES, *EXECUTION_KEYS}
+    keys = (first.config.keys() & second.config.keys()) - unimportant
+    same_code = first.identity.get("code_digest") == second.identity.get("code_digest")
+    return same_code and all(first.config[key] == second.config[key] for key in keys)

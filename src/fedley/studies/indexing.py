@@ -1,0 +1,79 @@
+"""A study's index, from its cells and from the studies that its folder held before."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fedley.core.errors import Refused
+from fedley.records.run import SUMMARY
+from fedley.records.study import STUDY, StudyIndex, StudyRun
+from fedley.report.scores import score_named
+from fedley.studies.cells import Cell
+from fedley.studies.grid import Grid
+from fedley.studies.job import Job
+
+_NO_CHOICE = "Tuning had nothing to choose: every trial diverged or failed. Try other values."
+
+
+def index_of(
+    folder: Path, grid: Grid, cells: Sequence[Cell], seeds: Sequence[int], is_own: Callable[[Job], bool]
+) -> tuple[StudyIndex, dict[Job, list[StudyRun]]]:
+    """The index with `seeds[i]` seeds for cell i, and the entries of each of its jobs."""
+    keys = [cell.score.removeprefix("-") for cell in cells]
+    index = StudyIndex(
+        arms=grid.labels,
+        baseline=grid.baseline,
+        varied=grid.varied.shown,
+        runs=[],
+        target_score=grid.target_score,
+        score=keys[0],
+        score_reasons={key: cell.reason for key, cell in zip(keys, cells, strict=True)},
+        lower_is_better=score_named(cells[0].score, {}).lower_is_better,
+        auto_seeds=grid.auto_seeds,
+    )
+    entries: dict[Job, list[StudyRun]] = {}
+    for cell, key, count in zip(cells, keys, seeds, strict=True):
+        # Another shard may still be at its trials.
+        tried = all(is_own(job) or (job.folder / SUMMARY).exists() for job in cell.trials)
+        chosen, tuned = cell.choose() if tried else (None, None)
+        index.tuned += filter(None, [tuned])
+        for place, seed in enumerate(grid.seeds[:count]):
+            entry = StudyRun(arm=cell.arm, seed=seed, point=cell.point, folder="", score=key)
+            if chosen:
+                entry.folder = _relative(chosen.runs[place], folder)
+                entries.setdefault(chosen.runs[place], []).append(entry)
+            elif tried:
+                entry.error = _NO_CHOICE
+            index.runs.append(entry)
+    return index, entries
+
+
+def stored_index(folder: Path) -> StudyIndex | None:
+    """A damaged one is rebuilt by the study's command, so it counts as none."""
+    with suppress(Refused):
+        return StudyIndex.load(folder) if (folder / STUDY).is_file() else None
+    return None
+
+
+def earlier_studies(folder: Path, jobs: Collection[Job]) -> list[StudyIndex]:
+    """Those in the folder that have results which `jobs` lack, the latest first, each cut to its ended runs."""
+    if (stored := stored_index(folder)) is None:
+        return []
+    covered, kept = {_relative(job, folder) for job in jobs}, []
+    for index in (stored, *stored.earlier):
+        runs = [entry for entry in index.runs if entry.folder and (folder / entry.folder / SUMMARY).exists()]
+        if not covered.issuperset(folders := [entry.folder for entry in runs]):
+            covered.update(folders)
+            kept.append(index.model_copy(update={"runs": runs, "earlier": []}))
+    return kept
+
+
+def stored_errors(folder: Path) -> Mapping[str, str | None]:
+    """By run folder."""
+    stored = stored_index(folder)
+    return {entry.folder: entry.error for entry in stored.runs} if stored else {}
+
+
+def _relative(job: Job, folder: Path) -> str:
+    return Path(os.path.relpath(job.folder, folder)).as_posix()
