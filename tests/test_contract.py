@@ -21,6 +21,8 @@ ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
 COMPOSED += ["dp+fedper+topk+replay+fedavgm"]
+#: With these, several models are in flight at each checkpoint.
+ON_A_CLOCK = {"link_speed": 1, "compute_speed": 100, "deadline": 8, "rounds": 3, "fedbuff": {"size": 2}}
 
 
 def normed(input_shape, outputs):
@@ -34,6 +36,11 @@ def slow(*values):
 @pytest.mark.parametrize("method", [*ANY_MODEL, *COMPOSED])
 def test_method_keeps_the_contract(method):
     check_contract(method, local_steps=2, **CHEAP)
+
+
+@pytest.mark.parametrize("method", ["fedbuff+fedeas+replay+fedlbw", "fedasync+scaffold+fedper+topk", "oort"])
+def test_method_keeps_the_contract_on_a_clock(method):
+    check_contract(method, local_steps=2, **CHEAP | ON_A_CLOCK)
 
 
 # Only these treat vectors otherwise than images.

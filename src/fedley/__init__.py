@@ -8,6 +8,7 @@ from fedley.core.version import VERSION
 
 if TYPE_CHECKING:
     from fedley.methods.generators.cached import CachedGenerator
+    from fedley.parts.asynchronous import Asynchronous
     from fedley.parts.client import Client, Update
     from fedley.parts.codec import Codec
     from fedley.parts.context import Context
@@ -28,6 +29,7 @@ __version__ = VERSION
 # Imported on first use, since some load PyTorch.
 _HOMES = {
     "methods.generators.cached": ("CachedGenerator",),
+    "parts.asynchronous": ("Asynchronous",),
     "parts.client": ("Client", "Update"),
     "parts.codec": ("Codec",),
     "parts.part": ("Part",),
@@ -45,6 +47,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Asynchronous",
     "Batch", "CachedGenerator", "Client", "Codec", "Context", "Diverged", "FedleyError", "Network", "Origin", "Outputs",
     "Part", "Predictions", "Refused", "Reply", "Results", "Run", "RunFailed", "Samples", "Server", "State", "Stream",
     "TrainedModel", "Update", "__version__", "compare", "load", "run", "stream",

@@ -6,10 +6,12 @@ from typing import Any
 
 from fedley.core.errors import Refused
 from fedley.core.files import flush_to_disk, read_json, write_json
+from fedley.engine.asynchronous import AsynchronousFederation
 from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.engine.totals import Totals
 from fedley.parts.state import State
+from fedley.simulation.in_flight import Dispatch, InFlight
 from fedley.targets.scoring import StageResult
 from fedley.updates.weights import Weights
 
@@ -68,6 +70,8 @@ class Checkpoints:
             "server": server,
             "clients": clients,
         }
+        if isinstance(federation, AsynchronousFederation):
+            manifest["in_flight"] = asdict(federation.in_flight)
         write_json(self._folder / MANIFEST, manifest, durable=True)
         self._committed = files
         self.sweep()
@@ -107,6 +111,9 @@ class Checkpoints:
         federation.round, federation.notes = manifest["round"], manifest["notes"]
         federation.totals = Totals(**manifest["totals"])
         federation.enter_stage(manifest["stage"])
+        if isinstance(federation, AsynchronousFederation):
+            flying = manifest["in_flight"]
+            federation.in_flight = InFlight(**flying | {"heap": [Dispatch(*each) for each in flying["heap"]]})
         saved = manifest["history"]
         results = {field: [groups[f"{name}.{at}"] for at in range(saved.pop(name))] for name, field in _RESULTS.items()}
         return History(**saved | results)

@@ -208,7 +208,7 @@ class Federation:
     def _train_cohort(self) -> tuple[Weights, float] | None:
         """The mean of the updates that were accepted, if any, and the sum of their weights."""
         plan, method, log = self.plan, self.plan.method, self._log
-        broadcast = self.broadcast(states_of=[*method.using("weighting"), *method.using("rescale")])
+        broadcast = self.broadcast(states_of=method.using_any("weighting", "rescale"))
         broadcast.offers.update(self._offers())
         answering = self._availability.answering(self.round, self.cohort)
         self.totals.bytes_down += (len(self.cohort) - len(answering)) * self.model.layout.shared_bytes(
@@ -216,17 +216,14 @@ class Federation:
         )
 
         groups, changes = self._inputs(training_groups(plan, answering, self.sizes)), RunningMean()
-        receivers = [(part, self._server(part, "receive")) for part in method.using("receive")]
+        receivers = self._receivers()
         for results, in_group in self.executor.map(jobs.train_clients, broadcast, groups):
             if in_group.mean is not None:
                 changes.add(in_group.mean, in_group.total)
             for result in results:
-                self._settle(result)
                 if result.update is not None:
                     changes.add(result.update, result.weight)
-                for part, server in receivers if result.weight else ():
-                    part.receive(server, self._reply(result, part.name))
-                log.add(result)
+                self._receive(result, receivers)
         self.totals.simulated_seconds += self._schedule.wait([each.duration for each in log.results], len(self.cohort))
         return None if changes.mean is None else (changes.mean, changes.total)
 
@@ -242,7 +239,7 @@ class Federation:
     def _step(self, change: Weights, total: float) -> None:
         method, log, model = self.plan.method, self._log, self.model
         accepted = log.accepted
-        if not (method.using("rescale") or method.mechanism):
+        if not (method.using("rescale") or method.mechanism or method.asynchronous):
             log.measure_drift(float(change.parameters.dot(change.parameters)))
         shares: list[float] | None = [result.weight / total for result in accepted]
         if combiner := method.holder("combine"):
@@ -279,6 +276,15 @@ class Federation:
     def _inputs(self, groups: list[list[int]]) -> Iterator[list[TurnInput]]:
         holding = self._holding_model()
         return ([TurnInput(each, self.store.states(each), {}, each in holding) for each in group] for group in groups)
+
+    def _receivers(self) -> list[tuple[Part, Server]]:
+        return [(part, self._server(part, "receive")) for part in self.plan.method.using("receive")]
+
+    def _receive(self, result: TurnResult, receivers: list[tuple[Part, Server]]) -> None:
+        self._settle(result)
+        for part, server in receivers if result.weight else ():
+            part.receive(server, self._reply(result, part.name))
+        self._log.add(result)
 
     def _settle(self, result: TurnResult) -> None:
         self.totals.count(result)

@@ -11,7 +11,7 @@ from fedley.engine.messages import Broadcast, TurnInput, TurnResult
 from fedley.engine.plan import Plan
 from fedley.engine.turn import Turn, TurnGroup, taking_turn
 from fedley.parts.client import Update
-from fedley.parts.part import Part
+from fedley.parts.part import STEP_HOOKS, Part
 from fedley.parts.state import Values, all_finite, packed, total_size
 from fedley.simulation.schedule import choose_schedule
 from fedley.training.hardware import training_precision
@@ -45,6 +45,35 @@ def as_change(plan: Plan, broadcast: Broadcast, trained: RunningMean) -> Running
     if trained.mean is not None and not plan.method.mechanism:
         trained.mean.parameters.sub_(broadcast.weights.parameters)
     return trained
+
+
+def train_on_version(
+    plan: Plan, _: None, job: tuple[Broadcast, list[TurnInput]]
+) -> tuple[list[TurnResult], RunningMean]:
+    """As `train_clients`, where the groups of a round start from different models."""
+    return train_clients(plan, *job)
+
+
+@torch.no_grad()
+def time_clients(plan: Plan, broadcast: Broadcast, inputs: list[TurnInput]) -> dict[int, float]:
+    """How long each turn will take on the simulated clock. Nothing else of it is kept."""
+    if timing_trains(plan):
+        return {result.client: result.duration for result in train_clients(plan, broadcast, inputs)[0]}
+    group, durations = TurnGroup(plan.runtime, broadcast), {}
+    with training_precision(plan.device, plan.settings.precision):
+        for given in inputs:
+            with taking_turn(group, given) as turn:
+                model_up = 0 if turn.prepare() is None else group.model_bytes
+                durations[turn.client] = _arrival(turn, {}, group.model_bytes, model_up, in_round=True).duration
+    return durations
+
+
+def timing_trains(plan: Plan) -> bool:
+    """Whether a turn's traffic or work can be known only by taking it to its end."""
+    method = plan.method
+    reads_late = method.uploaders or method.using_any(*STEP_HOOKS)
+    unknown_bytes = method.codecs or (method.using("send") and reads_late)
+    return bool(method.using_any("report", "local_passes") or (plan.settings.link_speed and unknown_bytes))
 
 
 def run_hook(plan: Plan, shared: tuple[Broadcast, str, str, bool], inputs: list[TurnInput]) -> list[TurnResult]:
@@ -112,7 +141,7 @@ def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> tuple[list[Tur
             if (prepared := turn.prepare()) is None or turn.took_model:
                 return None
             work.append(prepared)
-        sizes = [len(turn.samples) for turn in turns]
+        sizes = [_plain_weight(turn) for turn in turns]
         mean, losses, squares = runtime.trainer.train_group(work, sizes)
         if not all(map(math.isfinite, (*losses, *squares))):
             return None
@@ -165,7 +194,7 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
     result.squared_change = turn.runtime.trainer.squared_change(start)
     # A finite distance spares a pass over the parameters.
     finite = (math.isfinite(result.squared_change) or is_finite(received.parameters)) and is_finite(received.buffers)
-    weight = float(weigher.weighting(seen_by(weigher))) if weigher and finite else float(len(turn.samples))
+    weight = float(weigher.weighting(seen_by(weigher))) if weigher and finite else float(_plain_weight(turn))
     if weigher and weight < 0:
         raise ValueError(f"{weigher.name} gave client {turn.client} the weight {weight}, but none may be negative.")
     factor = math.prod(part.rescale(seen_by(part)) for part in rescalers)
@@ -187,6 +216,10 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
             mean.add(received, weight)
 
 
+def _plain_weight(turn: Turn) -> int:
+    return 1 if turn.method.counts_updates_equally else len(turn.samples)
+
+
 def _arrival(turn: Turn, messages: dict[str, Values], model_down: int, model_up: int, in_round: bool) -> TurnResult:
     """The result as it arrives, before it is accepted. All of a turn's traffic is counted here."""
     down = (0 if turn.has_model else model_down) + turn.downloaded()
@@ -199,7 +232,7 @@ def _arrival(turn: Turn, messages: dict[str, Values], model_down: int, model_up:
         synthetic_samples=turn.synthetic_samples,
         bytes_down=down,
         bytes_up=up,
-        duration=turn.data.conditions.seconds(turn.client, down + up, turn.samples_trained),
+        duration=turn.data.conditions.seconds(turn.client, down + up, turn.samples_trained + turn.other_work),
         notes=turn.notes,
         seconds=turn.seconds,
         took_model=model_down > 0,

@@ -54,6 +54,8 @@ class Turn:
         self.pull = 0.0
         self.loss: float | None = None
         self.steps = self.samples_trained = self.synthetic_samples = 0
+        #: What parts have put on the clock beside training, in samples.
+        self.other_work = 0.0
         self.seconds: Seconds = {}
         self.notes: dict[str, float] = {}
         #: Whether its model is the one in the runtime's network.

@@ -19,7 +19,7 @@ class FedDkw(Part):
     """Weights each update by how close its client's label mix is to the federation's."""
 
     name = "feddkw"
-    needs_one_class = True
+    needs_one_class = needs_cohort = True
 
     def assumptions(self) -> dict[str, str]:
         return {"extra_uploads": "Clients send their label counts."}

@@ -31,6 +31,7 @@ class ClientSide(Protocol):
     pull: float
     loss: float | None
     synthetic_samples: int
+    other_work: float
     notes: dict[str, float]
     seconds: Seconds
     proxy_logits: Callable[[Samples], Tensor] | None
@@ -171,6 +172,10 @@ class Client(_TurnContext):
         `pull` adds (pull/2)·‖parameters − received parameters‖² to the loss.
         """
         self._turn.train_plainly(samples, epochs, pull)
+
+    def spend(self, samples: float) -> None:
+        """Put work on the simulated clock, as the samples that it could have trained on in that time."""
+        self._turn.other_work += samples
 
     def reserve_of(self, label: int) -> Samples:
         """The proxy's samples of a class, as far as they are reached, for a generator that hands out real ones."""

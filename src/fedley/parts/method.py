@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from fedley.core.errors import Refused, unknown_name
+from fedley.parts.asynchronous import find_asynchronous
 from fedley.parts.codec import Codec
 from fedley.parts.mechanism import find_mechanism
 from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, PHASES, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
@@ -39,11 +40,16 @@ class Method:
         self.alters_updates = bool(self.uploaders or self.codecs)
         #: Whether each client's model has weights of its own.
         self.personal_weights = bool(self.using("local_tensors") or self.using("before_scoring"))
+        self.counts_updates_equally = any(part.counts_updates_equally for part in self.parts)
+        self.asynchronous = find_asynchronous(self.parts)
         self._check_fit()
         self._check_codecs()
 
     def using(self, hook: str) -> list[Part]:
         return self._holders[hook]
+
+    def using_any(self, *hooks: str) -> list[Part]:
+        return [part for hook in hooks for part in self._holders[hook]]
 
     def holder(self, role: str) -> Part | None:
         return next(iter(self._holders[role]), None)
@@ -86,6 +92,9 @@ class Method:
                     raise Refused(
                         f"{holder.name} has no global model, which {other.name}'s {hook!r} relies on. Keep one of them."
                     )
+        if holder := self.holder("round"):
+            for other in filter(lambda part: part.counts_updates_equally, self.parts):
+                raise Refused(f"{holder.name} averages no updates, and {other.name} relies on that. Keep one of them.")
         if (holder := self.holder("combine")) and holder.scores_models and (others := self.using("rescale")):
             raise Refused(
                 f"{holder.name} needs the models as they were trained, and {others[0].name} rescales them. Keep one."

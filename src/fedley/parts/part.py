@@ -62,6 +62,10 @@ class Part(BaseModel):
     scores_models: ClassVar[bool] = False
     #: Whether its server runs or trains the whole global model, and so is refused where tensors are local.
     needs_whole_model: ClassVar[bool] = False
+    #: Whether a round's updates must all come from `server.cohort`, so that it is refused under asynchrony.
+    needs_cohort: ClassVar[bool] = False
+    #: Whether updates count equally, and not by size, unless a part holds `weighting`.
+    counts_updates_equally: ClassVar[bool] = False
     #: The part whose settings it takes too, where it has the same fields and is not given its own.
     follows: ClassVar[str | None] = None
     #: When its `upload` hooks run: clip, noise, sparsify or quantise. Parts without a phase go first.

@@ -117,6 +117,7 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
             f"With {method.name}, every tensor of this model stays on the client. Nothing is sent, so clients train "
             "alone, and a part that acts on updates has no effect."
         )
+    yield from _schedule_warnings(plan)
     proxy = plan.altered_proxy if plan.settings.proxy_data else None
     if proxy is not None and (shared := count_repeats(proxy, plan.dataset.test)):
         yield (
@@ -162,6 +163,26 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
         yield "This processor has no bfloat16 instructions, so float32 is likely faster as well as exact."
     elif slower_since == IN_BFLOAT16:
         yield "In float32 this model trains by compiled code, which is likely faster than bfloat16 as well."
+
+
+def _schedule_warnings(plan: Plan) -> Iterator[str]:
+    if part := plan.method.asynchronous:
+        if part.buffer_size() >= (
+            clients := max(map(np.count_nonzero, map(plan.stream.sizes, range(plan.stream.stages))))
+        ):
+            yield (
+                f"{part.name} waits for {counted(part.buffer_size(), 'update')}, which is every client's, so no step "
+                f"comes sooner than under fedavg. Give it a size below {clients}, or use more clients."
+            )
+        elif not plan.data.conditions.has_clock:
+            yield (
+                f"Without a clock, {part.name}'s clients answer in the order in which they are asked. Give "
+                "compute_speed or link_speed, so that some are slower than others."
+            )
+    # A part that asks clients about themselves does so to rank them.
+    for part in plan.method.using("select"):
+        if plan.settings.participation == 1 and "extra_uploads" in part.assumptions():
+            yield f"Every client is asked in every round, so {part.name} has no choice to make. Lower participation."
 
 
 def _check_conditions(plan: Plan) -> None:

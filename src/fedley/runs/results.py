@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import platform
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,7 +22,7 @@ from fedley.core.version import VERSION
 from fedley.engine.checkpoint import History
 from fedley.engine.federation import Federation
 from fedley.engine.loop import RoundLoop
-from fedley.engine.messages import LOCAL_TENSORS
+from fedley.engine.messages import LOCAL_TENSORS, SENT_MODEL
 from fedley.engine.plan import Plan
 from fedley.engine.totals import Totals
 from fedley.parts.state import total_size
@@ -68,7 +69,7 @@ def write_results(
     scores |= dict.fromkeys(("task_aware", "constant_scores"))
     if divergence is None and (last := loop.evaluation):
         save_model(folder / MODEL, federation)
-        write_file(folder / CLIENTS, _clients_table(plan, last))
+        write_file(folder / CLIENTS, _clients_table(plan, last, rounds))
         scores |= _final_scores(plan, last, loop.history.stages) | {"constant_scores": constant_scores(plan)}
         truth = plan.scoring.holdout.truth[last.rows]
         scores |= {name: own_score(each, plan.dataset.target, truth, last.outputs) for name, each in metrics.items()}
@@ -169,13 +170,17 @@ def constant_scores(plan: Plan) -> dict[str, float | None]:
     return {key: scores[key] for key in target.scores if key in scores}
 
 
-def _clients_table(plan: Plan, last: Evaluation) -> str:
+def _clients_table(plan: Plan, last: Evaluation, rounds: list[dict[str, Any]]) -> str:
     text, stream = io.StringIO(), plan.stream
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["client", "train_samples", "test_samples", "score"])
+    # These methods favour some clients, and the reader should see which.
+    counted = ("selected", "returned") if plan.method.holder("select") or plan.method.asynchronous else ()
+    writer.writerow(["client", "train_samples", "test_samples", "score", *counted])
     names = map(spreadsheet_text, stream.sites) if stream.sites else range(stream.clients)
     columns = stream.counts.sum(axis=1).tolist(), last.client_samples.tolist(), last.details["per_client"]
-    writer.writerows(zip(names, *columns, strict=True))
+    tallies = [Counter(client for record in rounds for client in record[key]) for key in counted]
+    times = ([tally[client] for client in range(stream.clients)] for tally in tallies)
+    writer.writerows(zip(names, *columns, *times, strict=True))
     return text.getvalue()
 
 
@@ -184,6 +189,8 @@ def client_memory(federation: Federation) -> dict[str, float]:
     plan = federation.plan
     samples = size = 0
     for name, state in federation.store.everything():
+        if name == SENT_MODEL:
+            continue
         samples += 0 if name == LOCAL_TENSORS else plan.method.part(name).kept(state)
         size += total_size(state)
     size += round(samples * plan.data.train.sample_bytes)

@@ -97,7 +97,7 @@ def train(
     charts: bool = False,
 ) -> Run:
     """Take a plan's rounds in its folder, from wherever that has come to."""
-    from fedley.engine.federation import Federation
+    from fedley.engine.asynchronous import make_federation
     from fedley.engine.loop import RoundLoop
     from fedley.report.run_report import write_run_report
     from fedley.runs.planning import check_workers_code
@@ -114,7 +114,7 @@ def train(
         check_workers_code(plan, executor, display.warn)
         with folders.locked(folder), folders.explaining_full_disk(folder):
             if not has_results(folder, plan, metrics):
-                federation = Federation(plan, executor, folder, display.on_generation)
+                federation = make_federation(plan, executor, folder, display.on_generation)
                 # This may refuse a damaged checkpoint, so it comes before the results of a shorter run are removed.
                 loop = RoundLoop(federation, folder, in_full=bool(metrics))
                 folders.begin(folder, plan)

@@ -45,7 +45,7 @@ class Conditions:
         noise = torch.randn(len(delta), generator=generator).to(delta.device)
         return noise.mul_(self._settings.rogue_scale * delta.norm() / noise.norm())
 
-    def seconds(self, client: int, traffic: int, samples: int) -> float:
+    def seconds(self, client: int, traffic: int, samples: float) -> float:
         """How long a client takes to receive and send `traffic` bytes, and to train on `samples`."""
         if not self.has_clock:
             return 0.0

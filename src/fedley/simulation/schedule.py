@@ -18,10 +18,14 @@ class Schedule(ABC):
         self.settings = settings
 
     def cohort(self, round: int, sizes: Indices) -> list[int]:
-        """Drawn from the seed and the round alone, so that every method meets the same cohorts."""
-        candidates = np.flatnonzero(sizes)
-        asked = count_of(self.settings.participation, len(candidates))
-        return sorted(keyed_rng(self.settings.seed, round, "cohort").permutation(candidates)[:asked].tolist())
+        return sorted(self.order(round, sizes)[: self.cohort_size(sizes)])
+
+    def cohort_size(self, sizes: Indices) -> int:
+        return count_of(self.settings.participation, int(np.count_nonzero(sizes)))
+
+    def order(self, round: int, sizes: Indices) -> list[int]:
+        """The clients with data, shuffled by the seed and the round alone, so every method meets the same cohorts."""
+        return [*keyed_rng(self.settings.seed, round, "cohort").permutation(np.flatnonzero(sizes)).tolist()]
 
     @abstractmethod
     def in_time(self, duration: float) -> bool:

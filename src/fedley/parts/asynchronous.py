@@ -1,0 +1,52 @@
+"""Parts that let the server step while other clients are still at work."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from fedley.core.errors import Refused
+from fedley.parts.mechanism import Mechanism
+from fedley.parts.part import Part
+
+#: The roles that need a cohort whose clients all start from one model.
+_SYNCHRONOUS_ROLES = {
+    "round": "runs a round of its own",
+    "select": "chooses a cohort for each round",
+    "combine": "compares updates that start from one model",
+}
+
+
+class Asynchronous(Part):
+    """Keeps a cohort's worth of clients busy, and has the server step whenever enough updates have arrived."""
+
+    counts_updates_equally = True
+    #: Whether the server moves toward a client's model, and not by its change from the model that it downloaded.
+    mixes_models: ClassVar[bool] = False
+
+    def buffer_size(self) -> int:
+        """The updates that the server waits for."""
+        raise NotImplementedError
+
+    def discount(self, staleness: int) -> float:
+        """The factor on an update, given the steps that the server has taken since the client's download."""
+        raise NotImplementedError
+
+
+def find_asynchronous(parts: Sequence[Part]) -> Asynchronous | None:
+    """Refuses a part that cannot work beside it."""
+    found = next((part for part in parts if isinstance(part, Asynchronous)), None)
+    for part in parts:
+        if found and part is not found and (clash := _clash(found, part)):
+            raise Refused(f"{found.name} steps without waiting for a cohort, and {part.name} {clash}. Keep one.")
+    return found
+
+
+def _clash(found: Asynchronous, part: Part) -> str | None:
+    if isinstance(part, Asynchronous):
+        return "does so in another way"
+    if isinstance(part, Mechanism):
+        return "holds only if the clients are drawn at random, and not by their speed"
+    if part.needs_cohort:
+        return "needs all of a round's updates to come from its cohort"
+    if part.holds("weighting") and found.buffer_size() == 1:
+        return "weighs updates against each other, which takes fedbuff with a size of 2 or more"
+    return next((reason for role, reason in _SYNCHRONOUS_ROLES.items() if part.holds(role)), None)
