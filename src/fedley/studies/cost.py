@@ -22,6 +22,8 @@ def modelled_cost(plan: Plan) -> Cost:
     cohort = max(1, round(settings.participation * clients))
     rounds = settings.rounds * stages
     turns = rounds * cohort * (1 - settings.dropout)
+    if part := plan.method.asynchronous:
+        turns = rounds * min(part.buffer_size(), clients)
     held = float(plan.stream.counts.sum()) / clients / tasks
     steps = settings.local_steps or settings.epochs * math.ceil(held / settings.batch_size)
     samples = settings.local_steps * settings.batch_size if settings.local_steps else settings.epochs * held
