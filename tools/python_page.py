@@ -16,7 +16,8 @@ _PART = (
     "name follows personal uses_generator fits pools needs_class_tasks needs_one_class scores_models check begin_stage "
     "begin_round send prepare data proximal correction objective penalty gradients after_step report upload weighting "
     "rescale receive combine update end_round end_stage end_task round predictor task_predictor generate "
-    "assumptions kept upload_phase upload_buffers local_tensors local_passes before_scoring"
+    "assumptions kept upload_phase upload_buffers local_tensors local_passes before_scoring select needs_cohort "
+    "counts_updates_equally"
 )
 #: Heading → name → its own members. A subclass also has those of its listed base.
 PUBLIC = {
@@ -33,12 +34,13 @@ PUBLIC = {
         "Part": _PART,
         "CachedGenerator": "batch_size draw cache_key",
         "Codec": "feedback encode decode",
+        "Asynchronous": "mixes_models buffer_size discount",
         "Context": _CONTEXT,
         "Client": "id size samples task classes old_classes state inbox scratch model received trained_on pull steps "
-        "loss frozen recall tasks_of generate synthetic fit train note",
-        "Server": "model state cohort sizes tasks proxy beyond_proxy supply ask note",
+        "loss frozen recall tasks_of generate synthetic fit train spend note",
+        "Server": "model state cohort participation available durations sizes tasks proxy beyond_proxy supply ask note",
         "Update": "client size steps loss model pull state proxy beyond_proxy logits note",
-        "Reply": "client message size steps weight notes delta",
+        "Reply": "client message size steps weight notes delta duration",
         "State": "",
         "Network": "module parameters split logits features snapshot restore mask names shared padded",
         "Outputs": "logits features",

@@ -34,7 +34,7 @@ class PowerOfChoice(Part):
         return {"extra_uploads": "Each round's candidates download the model, and send their loss on it."}
 
     def check(self, server: Server) -> None:
-        cohort = count_of(server.participation, np.count_nonzero(server.sizes))
+        cohort = count_of(server.participation, int(np.count_nonzero(server.sizes)))
         if self.candidates is not None and self.candidates < cohort:
             raise Refused(
                 f"{self.name}.candidates is {self.candidates}, but a round asks {cohort} clients. Raise it, or lower "

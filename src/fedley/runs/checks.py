@@ -180,9 +180,9 @@ def _schedule_warnings(plan: Plan) -> Iterator[str]:
                 "compute_speed or link_speed, so that some are slower than others."
             )
     # A part that asks clients about themselves does so to rank them.
-    for part in plan.method.using("select"):
-        if plan.settings.participation == 1 and "extra_uploads" in part.assumptions():
-            yield f"Every client is asked in every round, so {part.name} has no choice to make. Lower participation."
+    selector = plan.method.holder("select")
+    if selector and plan.settings.participation == 1 and "extra_uploads" in selector.assumptions():
+        yield f"Every client is asked in every round, so {selector.name} has no choice to make. Lower participation."
 
 
 def _check_conditions(plan: Plan) -> None:
