@@ -76,6 +76,16 @@ def test_words_of_other_scripts(load):
     assert set(data.encoding["tokenizer"]["tokens"]) == {"it", "'", "s", "नमस्ते", "好", "看", "café", "!"}
 
 
+def test_typography_has_no_bearing(load):
+    plain, typeset = (
+        '"It\'s so -- well... 1-2" is it',
+        "\u201cIt\u2019s\xa0so \u2014 we\u200bll\u2026 1\u20132\u201d is it",
+    )
+    data = load(([plain, typeset] * 2, [0, 1] * 2, ["x"], [0]))
+    assert data.train.inputs[0].tolist() == data.train.inputs[1].tolist()
+    assert 1 not in data.train.inputs
+
+
 def test_columns_are_joined_and_empty_texts_left_out(load):
     table = TABLE.assign(title="news")
     table.loc[0, ["title", "review"]] = None, " "
@@ -190,9 +200,9 @@ def test_shakespeare_is_tested_on_what_each_speaker_says_last(load, server, monk
     assert "Left out 1 speaker with under 2,000 characters." in data.notes
     texts, anne = load_texts(DataSettings(data="shakespeare")), "\n".join(said["ANNE"]) + "\n"
     for split, part in ((texts.train, anne[:1600]), (texts.test, anne[1600:])):
-        own, starts = split.take(split.sites == 0), range(0, len(part) - 80, 20)
-        assert list(own.texts) == [part[start : start + 80] for start in starts]
-        assert [texts.classes[label] for label in own.labels] == [part[start + 80] for start in starts]
+        own, starts = split.take(split.sites == 0), range(0, len(part) - 40, 20)
+        assert list(own.texts) == [part[start : start + 40] for start in starts]
+        assert [texts.classes[label] for label in own.labels] == [part[start + 40] for start in starts]
 
     np.testing.assert_array_equal(read_unlabelled("shakespeare", data.encoding).inputs, data.test.inputs)
     ids = [2 + data.encoding["tokenizer"]["tokens"].index(character) for character in "ab\n"]
@@ -203,5 +213,5 @@ def test_shakespeare_is_tested_on_what_each_speaker_says_last(load, server, monk
 @pytest.mark.slow
 def test_the_real_shakespeare(load, shared_data):
     data = load("shakespeare")
-    assert (len(data.sites), len(data.train), len(data.test), data.warnings) == (99, 36_344, 8_827, ())
+    assert (len(data.sites), len(data.train), len(data.test), data.warnings) == (99, 36_542, 9_025, ())
     assert data.classes[np.bincount(data.train.labels).argmax()] == "space"

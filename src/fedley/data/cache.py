@@ -24,7 +24,7 @@ from fedley.data.dataset import Dataset, Split
 from fedley.targets import read_target
 
 #: Raise this whenever a reader's result changes for the same file.
-CACHE_FORMAT = 11
+CACHE_FORMAT = 12
 _MANIFEST = "dataset.json"
 _PATIENCE_SECONDS = 10
 _HELD_IN_MEMORY = ("labels", "sites", "domains", "scaffolds", "groups")

@@ -189,7 +189,7 @@ def _dataset(
         texts = read_texts(table, read_as_text)
         others = [column for column in columns if column not in read_as_text]
         notes.append(f"Text: {some_of(read_as_text)}." + f" Left out: {some_of(others)}." * bool(others))
-        rows = with_text(texts, rows, name, notes)
+        rows = with_text(texts, rows, f"the column {some_of(read_as_text)} of {name}", notes)
         encoding = {"text": {"columns": read_as_text, "delimiter": table.delimiter}, "sheet": settings.sheet}
         return assemble_texts(name, [texts[row] for row in rows], divided(rows), notes, encoding)
 

@@ -17,8 +17,8 @@ from fedley.data.sources import holds_data_files
 from fedley.data.text.files import read_files, text_files
 from fedley.data.text.samples import assemble_texts
 
-#: The characters that a prediction rests on, as in LEAF, and those from one sample to the next.
-WINDOW, STRIDE = 80, 20
+#: The characters that a prediction rests on, and those from one sample to the next. LEAF's 80 and 1 cost 40 times more.
+WINDOW, STRIDE = 40, 20
 FEWEST_CHARACTERS = 2_000
 _CLASS_NAMES = {" ": "space", "\n": "newline"}
 _SPEAKER = re.compile(r"([^\n\t:;|]{1,40}):")

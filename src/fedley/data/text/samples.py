@@ -18,8 +18,9 @@ from fedley.data.packed_texts import Texts
 
 
 def cleaned(text: str) -> str:
-    """Without what depends on where it was saved: line endings, and how accents are stored."""
-    return re.sub(r"\r\n?", "\n", re.sub("[\0\ufeff]", "", unicodedata.normalize("NFC", text)))
+    """Without what depends on where it was saved: line endings, invisible marks, and how accents are stored."""
+    text = re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", text))
+    return re.sub(r"\r\n?", "\n", text).replace("\xa0", " ")
 
 
 def with_text(texts: Sequence[str], rows: NDArray[np.int64], name: str, notes: list[str]) -> NDArray[np.int64]:

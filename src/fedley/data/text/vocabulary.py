@@ -14,7 +14,7 @@ MOST_WORDS = 20_000
 _ALONE = "!-/:-@\\[-`{-~¡-¿×÷\u060c\u061f\u0964\u2010-\u2bff\u3001-\u9fff\uff01-\uff65\U0001f000-\U0003ffff"
 # Not \w, which leaves out the vowel signs of Indian scripts.
 _WORD = re.compile(rf"[^\s{_ALONE}]+|\S")
-_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+_PLAIN = str.maketrans(dict(zip("\u2018\u2019\u201c\u201d\u2013\u2014\u2026", [*"''\"\"-", "--", "..."], strict=True)))
 
 
 def learn_vocabulary(texts: Iterable[str], length: int, next_character: bool) -> dict[str, Any]:
@@ -49,4 +49,4 @@ def _tokens(text: str, unit: str, length: int) -> Sequence[str]:
     """The first words, with one more if there are more. Of characters, the last ones say most about the next."""
     if unit == "character":
         return text[-length:]
-    return [word[0].casefold().translate(_PLAIN_QUOTES) for word in islice(_WORD.finditer(text), length + 1)]
+    return [word[0].casefold() for word in islice(_WORD.finditer(text.translate(_PLAIN)), length + 1)]
