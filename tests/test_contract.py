@@ -12,11 +12,13 @@ CHEAP = {
     "memory": 20,
     "ewc": {"samples": 5},
     "glfc": {"perturbation_steps": 2, "rebuild_steps": 2},
+    "lander": {"batches": 2, "batch_size": 4, "steps": 2},
+    "mfcl": {"batch_size": 4, "steps": 2},
     "lga": {"perturbation_steps": 2, "rebuild_steps": 2, "warm_up": 1},
     "tagfed": {"server_epochs": 1, "mask_lr": 0.01},
     "target": {"batches": 2, "batch_size": 4, "steps": 2},
 }
-NEED_BATCH_NORM = ("fedbn", "target")
+NEED_BATCH_NORM = ("lander", "mfcl", "fedbn", "target")
 ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]

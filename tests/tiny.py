@@ -14,6 +14,8 @@ CHEAP = {
     "ewc": {"samples": 2},
     "fedlaw": {"epochs": 1},
     "glfc": {"perturbation_steps": 1, "rebuild_steps": 1},
+    "lander": {"batches": 1, "batch_size": 4, "steps": 2},
+    "mfcl": {"batch_size": 4, "steps": 2},
     "lga": {"perturbation_steps": 1, "rebuild_steps": 1, "warm_up": 0},
     "tagfed": {"server_epochs": 1},
     "target": {"batches": 1, "batch_size": 4, "steps": 2},

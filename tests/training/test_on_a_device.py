@@ -93,7 +93,7 @@ def test_every_method_trains_on_every_form_or_is_refused_by_name(train, tmp_path
         assert not any(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("method", ["analytic", "glfc", "lga", "target", "fedeas"])
+@pytest.mark.parametrize("method", ["analytic", "glfc", "lga", "target", "mfcl", "lander", "fedeas"])
 def test_a_method_that_computes_with_inputs_refuses_token_ids(train, tmp_path, method):
     with pytest.raises(Refused, match=f"^{method} .* token ids"):
         train(**tiny.settings(method, "tokens"))

@@ -63,10 +63,13 @@ METHODS = _FIRST | {
     "fedrep": "fedley.methods.fedrep:FedRep",
     "finetune": "fedley.methods.finetune:Finetune",
     "float16": "fedley.methods.float16:Float16",
+    "lander": "fedley.methods.lander:LANDER",
     "local": "fedley.methods.local:Local",
+    "mfcl": "fedley.methods.mfcl:MFCL",
     "oort": "fedley.methods.oort:Oort",
     "power-of-choice": "fedley.methods.power_of_choice:PowerOfChoice",
     "qsgd": "fedley.methods.qsgd:QSGD",
+    "refed-plus": "fedley.methods.refed_plus:ReFedPlus",
     "signsgd": "fedley.methods.signsgd:SignSGD",
     "topk": "fedley.methods.topk:TopK",
 }

@@ -16,7 +16,11 @@ from fedley.core.version import VERSION
 #: Files may move, and arrays be read as named or as guessed, since the digests stand for both.
 _NOT_DECISIVE = (*EXECUTION_KEYS, "data", "test_data", "inputs", "stream", "proxy_data")
 #: These may move too, but the names of folders were made from them. Each with the setting that holds its digest.
-_LOCATIONS = {"diffusion.checkpoint": "diffusion.digest", "folder.path": "folder.digest"}
+_LOCATIONS = {
+    "diffusion.checkpoint": "diffusion.digest",
+    "folder.path": "folder.digest",
+    "lander.anchors": "lander.digest",
+}
 _CONTENT = {
     "data_digest": "the data's content differs",
     "stream_digest": "the stream differs",

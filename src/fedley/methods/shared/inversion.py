@@ -1,11 +1,14 @@
 """Model inversion: synthetic inputs that a trained model, and its batch norm layers, take for real ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from torch import Tensor, nn
 
+from fedley.core.errors import Refused
+from fedley.methods.shared.inputs import require_values
+from fedley.parts.server import Server
 from fedley.training.network import Network
 
 LATENT, WIDTH = 64, 32
@@ -35,16 +38,29 @@ def tracking_norms(model: Network) -> list[nn.Module]:
     return [layer for layer in model.batch_norms if layer.track_running_stats]
 
 
+def require_invertible(server: Server, method: str) -> None:
+    require_values(server, method, "makes up inputs", "Use lwf, which keeps no samples either")
+    if not tracking_norms(server.model):
+        raise Refused(
+            f"{method} makes samples from the statistics of batch norm layers, but the model has none. Use a "
+            "model that has, such as resnet8 with norm = batch."
+        )
+
+
+def distances(mean: Tensor, variance: Tensor, stored_mean: Tensor, stored_variance: Tensor) -> Tensor:
+    gap: Tensor = (mean - stored_mean).norm() + (variance - stored_variance).norm()
+    return gap
+
+
 @contextmanager
-def statistics_gaps(model: Network) -> Iterator[list[Tensor]]:
+def statistics_gaps(model: Network, gap: Callable[..., Tensor] = distances) -> Iterator[list[Tensor]]:
     """For each batch norm layer that runs meanwhile, how far its input's mean and variance are from its stored ones."""
     gaps: list[Tensor] = []
 
     def measure(layer: nn.Module, arguments: tuple[Tensor, ...]) -> None:
         by_channel = arguments[0].transpose(0, 1).flatten(1)
-        mean_gap = by_channel.mean(1) - layer.get_buffer("running_mean")
-        variance_gap = by_channel.var(1, correction=0) - layer.get_buffer("running_var")
-        gaps.append(mean_gap.norm() + variance_gap.norm())
+        stored = layer.get_buffer("running_mean"), layer.get_buffer("running_var")
+        gaps.append(gap(by_channel.mean(1), by_channel.var(1, correction=0), *stored))
 
     with ExitStack() as hooks:
         for layer in tracking_norms(model):
