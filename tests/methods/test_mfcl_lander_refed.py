@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,8 +23,9 @@ TWO_TASKS = {"counts": [[9] * 4, [3] * 4], "tasks": 2}
 BRIEF = {"mfcl": {"steps": 2, "batch_size": 4}, "lander": {"steps": 2, "batches": 2, "batch_size": 5}}
 
 
-def normed(input_shape, outputs):
-    return nn.Sequential(nn.Linear(*input_shape, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Linear(16, outputs))
+def normed(input_shape, outputs, width=16):
+    body = nn.Linear(math.prod(input_shape), width), nn.BatchNorm1d(width), nn.ReLU()
+    return nn.Sequential(nn.Flatten(), *body, nn.Linear(width, outputs))
 
 
 def places_in(classes, labels):
@@ -45,17 +47,18 @@ def test_inversion_needs_batch_norm(train, method):
         train(method=method, **TWO_TASKS)
 
 
-@pytest.mark.parametrize("part", [MFCL(steps=20, batch_size=32), LANDER(batches=2, steps=10)], ids=["mfcl", "lander"])
+@pytest.mark.parametrize("part", [MFCL(steps=20, batch_size=32), LANDER(batches=4, steps=20)], ids=["mfcl", "lander"])
 def test_synthesis_leaves_the_teacher_alone_and_lessens_forgetting(train, part):
     ends, starts = [], []
     watcher = spy(
         end_stage=lambda server: ends.append(server.model.weights().clone()),
         begin_stage=lambda server: starts.append(server.model.weights().clone()),
     )
-    shared = {"counts": [[40] * 4], "tasks": 2, "rounds": 3, "epochs": 4, "momentum": 0.9, "model": normed}
-    run = train(method=[part, watcher], **shared)
+    shared = {"data": "digits", "clients": 3, "alpha": 100, "tasks": 2, "rounds": 8, "model": partial(normed, width=64)}
+    ours, plain = train(method=[part, watcher], **shared).summary, train(**shared).summary
     assert all(map(torch.equal, ends[0], starts[1]))
-    assert run.summary["afa"] > train(**shared).summary["afa"] + 0.1
+    assert ours["afa"] > plain["afa"] + 0.1
+    assert ours["af"] < plain["af"] - 0.5
 
 
 def test_traffic(train):
