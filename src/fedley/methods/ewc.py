@@ -20,6 +20,7 @@ class EWC(Part):
     """Keeps no samples: it holds back the weights that mattered to a client's earlier tasks."""
 
     name = "ewc"
+    against_forgetting = True
 
     weight: float = Field(1000, ge=0, description="λ, the weight of the penalty; 0 is FedAvg.")
     cap: float = Field(1e-4, gt=0, description="The most that an entry of F can be, which keeps SGD stable.")

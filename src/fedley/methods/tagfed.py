@@ -55,6 +55,7 @@ class TagFed(Part):
     """Gives each task a pruned sub-model on each client, and shares knowledge by distillation with the server."""
 
     name = "tagfed"
+    against_forgetting = True
     needs_one_class = True
     personal: ClassVar[bool] = True
     fits: ClassVar[bool] = True

@@ -54,6 +54,8 @@ class Part(BaseModel):
     fits: ClassVar[bool] = False
     #: Whether all clients' data is trained on in one place, as a reference.
     pools: ClassVar[bool] = False
+    #: Whether it is there to keep earlier tasks from being forgotten, and so is warned of in a run of one stage.
+    against_forgetting: ClassVar[bool] = False
     #: Whether it tells old classes from new ones, and so is refused where tasks are domains.
     needs_class_tasks: ClassVar[bool] = False
     #: Whether it needs one class a sample, and so refuses other targets. Generating and `needs_class_tasks` imply it.

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fedley.core.errors import Refused, some_of, unknown_name
+from fedley.core.machine import permitted_memory
 from fedley.core.randomness import keyed_rng
 from fedley.core.text import counted
 from fedley.data import Dataset
@@ -15,13 +17,18 @@ from fedley.data.backbones.tokenizer import TEXT_ENCODER
 from fedley.engine.federation import Federation
 from fedley.engine.plan import Plan
 from fedley.executors.pool import Pool
+from fedley.methods.shared.proxy import ProxyTaught
 from fedley.parts.method import Method, misspelt_hooks
 from fedley.report.scores import BY_KEY, SCORES
 from fedley.runs.results import SUMMARY_KEYS, constant_scores, own_score
+from fedley.simulation.conditions import count_of
 from fedley.targets.scoring import Metric
 from fedley.training.compiled import IN_BFLOAT16, NO_COMPILER
 from fedley.training.hardware import has_tf32, speeds_up_bfloat16
 from fedley.updates.weights import is_finite
+
+#: Of the memory. The rest is for the data, the models and the work on the updates.
+_UPDATES_SHARE = 0.8
 
 
 def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
@@ -51,6 +58,7 @@ def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
 def check_plan(plan: Plan) -> None:
     _check_conditions(plan)
     _check_scorable(plan)
+    _check_memory(plan)
     if "tokenizer" in plan.dataset.encoding and plan.spec.takes == "values":
         raise Refused(
             f"The model {plan.settings.model} takes no token ids, and the data is text. Use lstm, cnn1d or a model "
@@ -112,6 +120,15 @@ def plan_warnings(plan: Plan) -> Iterator[str]:
     method, network, slower_since = plan.method, plan.runtime.network, plan.runtime.choice[1]
     yield from plan.scoring.warnings()
     yield from (message for part in method.parts for _, message in misspelt_hooks(part))
+    for part in method.parts if plan.stream.stages == 1 else ():
+        if part.against_forgetting:
+            yield (
+                f"{part.name} guards against forgetting earlier tasks, but this run has one stage, so there are none. "
+                "Give tasks of 2 or more, or leave it out."
+            )
+    for part in method.parts:
+        if isinstance(part, ProxyTaught) and (advice := part.slowness(plan.stream.clients, plan.dataset.input_shape)):
+            yield advice
     if network.layout.has_local and not network.names("shared") and method.name != "local":
         yield (
             f"With {method.name}, every tensor of this model stays on the client. Nothing is sent, so clients train "
@@ -206,6 +223,24 @@ def _check_conditions(plan: Plan) -> None:
             )
     if settings.rogue_clients and (holder := method.holder("round")):
         raise Refused(f"{holder.name}'s clients send no update for rogue_clients to replace. Leave one of them out.")
+
+
+def _check_memory(plan: Plan) -> None:
+    """A part that combines updates has all of a round's at once, where an average takes them one by one."""
+    settings, device, part = plan.settings, plan.device, plan.method.holder("combine")
+    if part is None or plan.method.pools or settings.engine != "local":
+        return
+    clients = max(int(np.count_nonzero(plan.stream.sizes(stage))) for stage in range(plan.stream.stages))
+    answers = round(count_of(settings.participation, clients) * (1 - settings.dropout) * (1 - settings.outage))
+    # To score mixtures of the updates, a part stacks a copy of them.
+    needed = answers * plan.runtime.network.weights().nbytes * (2 if part.scores_models else 1)
+    memory = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else permitted_memory()
+    if needed > _UPDATES_SHARE * memory:
+        raise Refused(
+            f"{part.name} needs all of a round's {answers:,} updates at once, which takes {needed / 1e9:,.1f} GB, and "
+            f"{device} has {memory / 1e9:,.1f} GB in all. Lower participation to "
+            f"{0.9 * settings.participation * _UPDATES_SHARE * memory / needed:.2g}, or take a smaller model."
+        )
 
 
 def _check_scorable(plan: Plan) -> None:

@@ -14,6 +14,8 @@ from fedley.training.samples import Indices, Samples
 class Remembers(Part):
     """A part that keeps real samples, as `client.state["rows"]`."""
 
+    against_forgetting = True
+
     def assumptions(self) -> dict[str, str]:
         return {"raw_replay": "Each client keeps real samples of earlier tasks."}
 

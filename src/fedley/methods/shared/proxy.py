@@ -18,6 +18,8 @@ from fedley.parts.state import Message
 
 #: The step that alters a prototype, as a share of the learning rate.
 PERTURBATION_RATE = 0.1
+#: The clients whose images are rebuilt in a minute or so, at two classes each.
+QUICK_CLIENTS = 200
 _WAITING = "gradients."
 
 
@@ -29,15 +31,29 @@ class ProxyTaught(Rehearses, Taught):
     proxy_server: bool = Field(True, description="Whether one picks the teacher; if not, that is the last model.")
     perturbation_steps: int = Field(50, ge=0, description="SGD steps that alter a prototype before it is encoded.")
     rebuild_steps: int = Field(250, ge=1, description="L-BFGS steps that rebuild a batch of images.")
+    proxy_clients: int | None = Field(
+        None, ge=1, description="The most clients that send prototypes in a stage, drawn at random; all if unset."
+    )
 
     def assumptions(self) -> dict[str, str]:
         sent = "Once a task, each client sends a gradient a class, from which the server rebuilds one of its samples."
         return super().assumptions() | ({"extra_uploads": sent} if self.proxy_server else {})
 
+    def slowness(self, clients: int, input_shape: tuple[int, ...]) -> str | None:
+        """A warning, if rebuilding would take far longer than training."""
+        if not self.proxy_server or self.proxy_clients or clients <= QUICK_CLIENTS or len(input_shape) != 3:
+            return None
+        return (
+            f"In each stage, {self.name}'s server rebuilds an image for every class of up to {clients:,} clients, "
+            f"which is slow. With --set {self.name}.proxy_clients=50, only that many clients send prototypes."
+        )
+
     # On a client.
 
     def report(self, client: Client) -> Message | None:
         if not self.proxy_server or client.state.get("reported") == client.stage:
+            return None
+        if self.proxy_clients and client.id not in client.inbox["invited"]:
             return None
         client.state["reported"] = client.stage
         return {"gradients": self._encoder(client).encode(*self._prototypes(client))}
@@ -68,9 +84,18 @@ class ProxyTaught(Rehearses, Taught):
         if self.proxy_server:
             require_values(server, self.name, "rebuilds inputs from gradients", f"Set {self.name}.proxy_server = false")
 
+    def send(self, server: Server) -> Message:
+        if not (self.proxy_server and self.proxy_clients):
+            return super().send(server)
+        heard = server.state.get("heard", ())
+        others = server.rng("invited").permutation(np.setdiff1d(server.cohort, heard))
+        return {**super().send(server), "invited": others[: max(0, self.proxy_clients - len(heard))]}
+
     def receive(self, server: Server, reply: Reply) -> None:
         if "gradients" in reply.message:
             server.state[f"{_WAITING}{reply.client}"] = reply.message["gradients"]
+            if self.proxy_clients:
+                server.state["heard"] = np.array([*server.state.get("heard", ()), reply.client])
 
     def end_round(self, server: Server) -> None:
         state = server.state

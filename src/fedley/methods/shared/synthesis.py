@@ -39,6 +39,7 @@ class Latent(NamedTuple):
 class Synthesises(Part):
     """A part that keeps no samples, and gives each client synthetic ones with the teacher's logits once a task."""
 
+    against_forgetting = True
     needs_whole_model = True
     needs_one_class = True
 

@@ -18,6 +18,8 @@ _TEACHER = ("teacher", "taught")
 class Taught(Part):
     """A part whose clients learn from the global model that the last stage ended with."""
 
+    against_forgetting = True
+
     def end_stage(self, server: Server) -> None:
         appoint(server, server.model.snapshot())
 
