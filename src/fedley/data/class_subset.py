@@ -54,7 +54,8 @@ def with_fewer_classes(dataset: Dataset, count: int) -> Dataset:
         subset = assemble_texts(dataset.name, [*train.texts, *test.texts], division, notes, encoding)
     else:
         subset = assemble(dataset.name, np.concatenate([train.inputs, test.inputs]), division, notes, encoding)
-    return replace(subset, notes=tuple(dict.fromkeys(subset.notes)))
+    warnings = tuple(dict.fromkeys((*dataset.warnings, *subset.warnings)))
+    return replace(subset, notes=tuple(dict.fromkeys(subset.notes)), warnings=warnings)
 
 
 def _joined(

@@ -212,7 +212,7 @@ def _dataset(
     return assemble(
         name,
         encoded.inputs,
-        division,
+        replace(division, warnings=(*encoded.warnings, *division.warnings)),
         notes + encoded.notes,
         {"features": encoded.features, "decimal_mark": reader.mark, "sheet": settings.sheet},
     )

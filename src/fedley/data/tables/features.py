@@ -48,6 +48,8 @@ class Encoded:
     inputs: NDArray[np.float32]
     features: list[Feature]
     notes: list[str]
+    #: Of columns that are learnt from, and probably should not be.
+    warnings: list[str]
 
 
 def learn_features(
@@ -62,6 +64,7 @@ def learn_features(
     features: list[Feature] = []
     cells: list[Cells] = []
     notes: list[str] = []
+    warnings: list[str] = []
     left_out = defaultdict(list)
     position_of = {column: position for position, column in enumerate(columns)}
     # In order of name, so that the order of a file's columns has no bearing on a result.
@@ -87,9 +90,9 @@ def learn_features(
                 left_out[NO_VALUES].append(column)
                 continue
             if _counts_rows(found.values):
-                notes.append(f"{column!r} counts the rows. If it is an id, name it in --ignore-columns.")
+                warnings.append(f"{column!r} counts the rows. If it is an id, name it in --ignore-columns.")
             if _SERIAL_DATES[0] <= known.min() < known.max() <= _SERIAL_DATES[1]:
-                notes.append(f"{column!r} may be a spreadsheet's dates. If so, name it in --ignore-columns.")
+                warnings.append(f"{column!r} may be a spreadsheet's dates. If so, name it in --ignore-columns.")
             feature["fill"] = float(np.median(known.astype(np.float64)))
             cells.append(values)
         features.append(feature)
@@ -110,7 +113,8 @@ def learn_features(
     left_out_notes = [f"Left out: {reasons}."] if reasons else []
     if texts:
         left_out_notes.append(f"To learn from the text instead, give --text-column {shlex.quote(','.join(texts))}.")
-    return Encoded(inputs, features, [*_describe(features), *left_out_notes, *reader.notes, *notes, *gap_notes])
+    notes = [*_describe(features), *left_out_notes, *reader.notes, *notes, *gap_notes]
+    return Encoded(inputs, features, notes, warnings)
 
 
 def encode(features: Sequence[Feature], cells: Sequence[Cells], rows: int) -> tuple[NDArray[np.float32], list[str]]:
