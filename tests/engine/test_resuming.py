@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import torch
 import toys
 from torch import nn
 from toys import Stop, blobs, files_in, results_in, stop_after
@@ -166,6 +167,70 @@ def test_a_damaged_folder_is_refused_with_its_results_kept(copy, damaged):
     with pytest.raises(Refused, match=path.name):
         toys.run(copy, **STATIC | {"rounds": 9})
     assert files_in(copy) == before
+
+
+@pytest.mark.parametrize(
+    ("damaged", "old", "new"),
+    [
+        ("checkpoint/server-*", None, None),
+        ("checkpoint/clients-*", None, None),
+        ("checkpoint/manifest.json", b'"stage": 0', b'"stage": 1'),
+        ("checkpoint/manifest.json", b'"checksum"', b'"checksun"'),
+        ("rounds.jsonl", b'"round":2', b'"round":7'),
+    ],
+)
+def test_a_checkpoint_with_one_byte_changed_is_refused(copy, damaged, old, new):
+    path = next(copy.glob(damaged))
+    content = path.read_bytes()
+    path.write_bytes(content.replace(old, new) if old else content[:-3] + bytes([content[-3] ^ 1]) + content[-2:])
+    before = files_in(copy)
+    with pytest.raises(Refused, match=f"{path.name} has changed since it was saved"):
+        toys.run(copy, **STATIC | {"rounds": 9})
+    assert files_in(copy) == before
+
+
+def cut_short(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def cut_at_a_line(path):
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:2]))
+
+
+@pytest.mark.parametrize("harm", [os.remove, cut_short, cut_at_a_line])
+@pytest.mark.parametrize(
+    ("name", "redone"),
+    [
+        *((name, []) for name in ("config.toml", "stream.json", "report.html")),
+        *((name, [4]) for name in ("summary.json", "clients.csv", "model.safetensors")),
+        ("rounds.jsonl", [1, 2, 3, 4]),
+    ],
+)
+def test_a_finished_run_makes_a_lost_file_again_with_the_least_training(finished, copy, capsys, harm, name, redone):
+    harm(copy / name)
+    assert resume(copy, **STATIC) == redone
+    assert results_in(copy) == results_in(finished)
+    assert Run(copy).summary["per_client"] == Run(finished).summary["per_client"]
+    for same in ("config.toml", "clients.csv"):
+        assert (copy / same).read_bytes() == (finished / same).read_bytes()
+    assert (copy / "report.html").read_bytes().rstrip().endswith(b"</html>")
+    # A run without a summary is simply unfinished.
+    silent = name == "report.html" or (name, harm) == ("summary.json", os.remove)
+    assert (f": {name}." in capsys.readouterr().err) != silent
+
+
+@pytest.mark.parametrize("harm", [shutil.rmtree, lambda folder: cut_short(next(folder.glob("server-*")))])
+def test_a_finished_run_without_model_or_checkpoint_is_trained_again(finished, copy, harm):
+    (copy / "model.safetensors").unlink()
+    harm(copy / "checkpoint")
+    assert resume(copy, **STATIC) == [1, 2, 3, 4]
+    assert results_in(copy) == results_in(finished)
+
+
+@pytest.mark.parametrize("allocate", [lambda: torch.empty(1 << 58), lambda: bytearray(1 << 60)])
+def test_running_out_of_memory_is_a_failure_with_a_remedy(train, allocate):
+    with pytest.raises(RunFailed, match=r"Memory ran out .* lower participation"):
+        train(counts=[4], method=toys.spy(end_round=lambda server: allocate()))
 
 
 def test_a_moved_folder_resumes(copy):

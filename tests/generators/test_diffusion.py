@@ -86,6 +86,14 @@ def test_a_resumed_training_equals_an_unbroken_one(tmp_path, flags):
     assert ("FedAvg over 2 clients" in assumes["generator"]) == ("leak" not in assumes) == bool(flags)
 
 
+def test_a_training_state_with_one_byte_changed_is_refused(own, tmp_path):
+    path = next(shutil.copytree(own, tmp_path / "copy").rglob("state.safetensors"))
+    content = path.read_bytes()
+    path.write_bytes(content[:-4] + bytes([content[-4] ^ 1]) + content[-3:])
+    result = fedley(f"generator train --workers 1 --precision float32 --device cpu --out {tmp_path / 'copy'} --steps 3")
+    assert "has changed since it was saved" in result.stderr
+
+
 def test_diffusers_loads_what_is_saved(own):
     pipeline = diffusers.DiffusionPipeline.from_pretrained(own, low_cpu_mem_usage=False)
     assert (pipeline.unet.config.num_class_embeds, pipeline.scheduler.config.prediction_type) == (11, "v_prediction")

@@ -8,6 +8,7 @@ import pytest
 from stored.checks import command, require_resumes, rows
 
 import fedley
+from fedley.runs.damage import damaged_files
 
 pytestmark = pytest.mark.usefixtures("stored")
 
@@ -78,3 +79,8 @@ def test_a_reproduction_keeps_its_runs_and_verdicts(stored, line):
         assert now["claim"] == then["claim"] in page
         for key in ("verdict", "measured", "interval"):
             assert now[key] == pytest.approx(then[key])
+
+
+def test_no_stored_run_is_taken_for_damaged(stored):
+    folders = [summary.parent for summary in stored.parent.glob("format-*/**/summary.json")]
+    assert {name for folder in folders for name in damaged_files(folder)} == {"report.html"}

@@ -7,10 +7,8 @@ from typing import Any
 
 import typer
 
-from fedley.core.errors import FedleyError
+from fedley.core.errors import INTERRUPTED, INTERRUPTED_STATUS, NO_ROOM, FedleyError, cannot_write
 from fedley.core.text import printable
-
-INTERRUPTED = 130
 
 
 def with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
@@ -19,12 +17,17 @@ def with_exit_status(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*arguments: Any, **options: Any) -> None:
         try:
-            command(*arguments, **options)
+            try:
+                command(*arguments, **options)
+            except OSError as error:
+                if error.errno in NO_ROOM:
+                    raise cannot_write(error.filename or "the results", error, "") from None
+                raise
         except FedleyError as error:
             print(f"Error: {printable(str(error))}", file=sys.stderr)
             raise typer.Exit(error.exit_status) from None
         except KeyboardInterrupt:
-            print("\nInterrupted. The same command resumes.", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
+            print(INTERRUPTED, file=sys.stderr)
+            raise typer.Exit(INTERRUPTED_STATUS) from None
 
     return wrapped

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Refused, cannot_write
 from fedley.core.text import printable
 
 if TYPE_CHECKING:
@@ -34,4 +34,4 @@ def writing(path: Path) -> Iterator[None]:
             raise Refused(f"{path} is a folder. Give --out a file's name.")
         yield
     except OSError as error:
-        raise Refused(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+        raise cannot_write(path, error, "Choose another --out.") from None

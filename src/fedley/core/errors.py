@@ -1,7 +1,12 @@
 """The errors that users see, each with its exit status."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+INTERRUPTED, INTERRUPTED_STATUS = "\nInterrupted. The same command resumes.", 130
+#: A full disk, a full quota, and a limit on the size of files.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class FedleyError(Exception):
@@ -14,6 +19,10 @@ class Refused(FedleyError, ValueError):
     """Bad input, found before training. The message names the cause and the remedy."""
 
     exit_status = 2
+
+
+class Damaged(Refused):
+    """A file that Fedley wrote is no longer as it was written."""
 
 
 class RunFailed(FedleyError, RuntimeError):
@@ -39,6 +48,15 @@ def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") ->
 
 def missing_extra(feature: str, extra: str) -> Refused:
     return Refused(f"{feature} needs the {extra!r} extra: run pip install 'fedley[{extra}]' in this environment.")
+
+
+def cannot_write(place: object, error: OSError, remedy: str) -> FedleyError:
+    """A full disk is a failure, since the input was right. Any other cause is refused with `remedy`."""
+    if error.errno in NO_ROOM:
+        return RunFailed(
+            f"There is no room to write {place} ({error.strerror}). Free some space; the same command then resumes."
+        )
+    return Refused(f"Cannot write {place}: {error.strerror}. {remedy}")
 
 
 def first_line(error: BaseException) -> str:

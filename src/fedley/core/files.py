@@ -3,12 +3,13 @@
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Damaged, Refused
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -34,6 +35,15 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def checksum(path: Path, size: int | None = None) -> int:
+    """The CRC-32 of a file, or of its first `size` bytes."""
+    value, left = 0, path.stat().st_size if size is None else size
+    with path.open("rb") as file:
+        while block := file.read(min(left, 1 << 20)):
+            value, left = zlib.crc32(block, value), left - len(block)
+    return value
+
+
 def write_file(path: Path, content: str | bytes, *, durable: bool = False) -> None:
     with replacing(path, durable=durable) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -56,13 +66,13 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     except OSError as error:
         raise Refused(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
-        raise Refused(f"{path} is not valid JSON ({error}). Restore it or make it again.") from None
+        raise Damaged(f"{path} is not valid JSON ({error}). Restore it or make it again.") from None
     check_format(document.get("format") if isinstance(document, dict) else None, newest_format, path)
     return dict(document)
 
 
 def check_format(found: object, newest: int, path: Path | str) -> None:
     if type(found) is not int or found < 1:
-        raise Refused(f"{path} has no valid format number (such as {newest}). Check that it is the right file.")
+        raise Damaged(f"{path} has no valid format number (such as {newest}). Check that it is the right file.")
     if found > newest:
         raise Refused(f"{path} has format {found}, but this Fedley reads up to {newest}. Upgrade Fedley.")

@@ -5,6 +5,8 @@ import math
 import os
 from pathlib import Path
 
+import psutil
+
 
 def processor_features() -> frozenset[str]:
     """The maker and the instruction sets, as Linux names them; none on other systems."""
@@ -31,8 +33,8 @@ def permitted_cores() -> int:
 
 
 def permitted_memory() -> int:
-    """In bytes, under any container's limit; 0 where the system does not tell."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
+    """In bytes, under any container's limit."""
+    memory: int = psutil.virtual_memory().total
     for file in ("memory.max", "memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
             memory = min(memory, int(Path("/sys/fs/cgroup", file).read_text()))

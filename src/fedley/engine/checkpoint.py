@@ -1,11 +1,12 @@
 """Saving and restoring all of a run's state. One rename, of the manifest, commits a checkpoint."""
 
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedley.core.errors import Refused
-from fedley.core.files import flush_to_disk, read_json, write_json
+from fedley.core.errors import Damaged
+from fedley.core.files import checksum, compact_json, flush_to_disk, read_json, write_json
 from fedley.engine.asynchronous import AsynchronousFederation
 from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
@@ -41,9 +42,10 @@ class History:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._committed: set[str] = set()
+    def __init__(self, folder: Path, log: Path | None = None) -> None:
+        self._folder, self._log = folder, log
+        #: The last checkpoint's files, each with its checksum.
+        self._committed: dict[str, int] = {}
 
     def save(self, federation: Federation, history: History) -> None:
         plain = dict(vars(history))
@@ -56,9 +58,10 @@ class Checkpoints:
         server = f"server-{federation.round}.safetensors"
         save_groups(self._folder / server, groups)
         clients = federation.store.flush()
-        files = {server, *clients}
-        for name in files - self._committed:
+        files = {name: self._committed.get(name) for name in (server, *clients)}
+        for name in files.keys() - self._committed.keys():
             flush_to_disk(self._folder / name)
+        checksums = {name: checksum(self._folder / name) if known is None else known for name, known in files.items()}
         manifest = {
             "format": CHECKPOINT_FORMAT,
             "round": federation.round,
@@ -69,11 +72,13 @@ class Checkpoints:
             "channels_last": federation.plan.spec.channels_last,
             "server": server,
             "clients": clients,
+            "checksums": checksums,
+            "log_checksum": self._log and checksum(self._log, history.logged_bytes),
         }
         if isinstance(federation, AsynchronousFederation):
             manifest["in_flight"] = asdict(federation.in_flight)
-        write_json(self._folder / MANIFEST, manifest, durable=True)
-        self._committed = files
+        write_json(self._folder / MANIFEST, manifest | {"checksum": _own_checksum(manifest)}, durable=True)
+        self._committed = checksums
         self.sweep()
 
     def restore(self, federation: Federation) -> History:
@@ -81,10 +86,10 @@ class Checkpoints:
         if (self._folder / MANIFEST).exists():
             try:
                 return self._restore(read_json(self._folder / MANIFEST, CHECKPOINT_FORMAT), federation)
-            except (KeyError, TypeError, RuntimeError) as error:
-                raise Refused(
-                    f"The checkpoint in {self._folder} is damaged or does not fit the model ({error!r}). Delete "
-                    "that folder to train from the start."
+            except (FileNotFoundError, KeyError, TypeError, RuntimeError) as error:
+                raise Damaged(
+                    f"The checkpoint in {self._folder} is damaged or does not fit the model "
+                    f"({type(error).__name__}: {error}). Delete that folder to train from the start."
                 ) from None
         return History()
 
@@ -95,11 +100,27 @@ class Checkpoints:
             if path.name != MANIFEST and path.name not in self._committed and not path.is_dir():
                 path.unlink()
 
+    def _check(self, manifest: dict[str, Any]) -> None:
+        """The checkpoints of release 0.1.0 have no checksums."""
+        if not manifest.keys() & {"checksum", "checksums"}:
+            return
+        changed = [self._folder / name for name, now in self._committed.items() if now != manifest["checksums"][name]]
+        if manifest.pop("checksum", None) != _own_checksum(manifest):
+            changed = [self._folder / MANIFEST]
+        elif self._log and checksum(self._log, manifest["history"]["logged_bytes"]) != manifest["log_checksum"]:
+            changed.append(self._log)
+        if changed:
+            raise Damaged(
+                f"{changed[0]} has changed since it was saved. Restore it, or delete {self._folder} to train from "
+                "the start."
+            )
+
     def _restore(self, manifest: dict[str, Any], federation: Federation) -> History:
         # Flat vectors of kernels would load in either order, without an error.
         if manifest["channels_last"] != federation.plan.spec.channels_last:
             raise RuntimeError("its kernels are in another memory layout")
-        self._committed = {manifest["server"], *manifest["clients"]}
+        self._committed = {name: checksum(self._folder / name) for name in (manifest["server"], *manifest["clients"])}
+        self._check(manifest)
         # Clients' states are read only when needed, which would be too late to refuse a file that was cut short.
         for name in manifest["clients"]:
             load_groups(self._folder / name, [])
@@ -117,3 +138,7 @@ class Checkpoints:
         saved = manifest["history"]
         results = {field: [groups[f"{name}.{at}"] for at in range(saved.pop(name))] for name, field in _RESULTS.items()}
         return History(**saved | results)
+
+
+def _own_checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(compact_json(manifest).encode())

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fedley.core.errors import Diverged, Refused
+from fedley.core.errors import Damaged, Diverged
 from fedley.core.files import compact_json
 from fedley.engine.checkpoint import Checkpoints
 from fedley.engine.evaluation import evaluate
@@ -36,11 +36,11 @@ class RoundLoop:
         self._federation, self._rounds = federation, settings.rounds
         self._eval_every, self._checkpoint_every = settings.eval_every, settings.checkpoint_every
         self.last_round = settings.rounds * federation.plan.stream.stages
-        self._checkpoints = Checkpoints(folder / CHECKPOINT)
+        self._checkpoints = Checkpoints(folder / CHECKPOINT, folder / ROUNDS)
         self.history = self._checkpoints.restore(federation)
         self._log = folder / ROUNDS
         if (self._log.stat().st_size if self._log.exists() else 0) < self.history.logged_bytes:
-            raise Refused(
+            raise Damaged(
                 f"{self._log} has lost lines. Restore it, or delete {folder / CHECKPOINT} to train from the start."
             )
         self._checkpoint_cost = DISK_LATENCY + federation.model.weights().nbytes / DISK_BYTES_A_SECOND

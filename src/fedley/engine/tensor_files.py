@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Damaged
 from fedley.parts.state import Values
 
 #: One key only, because safetensors writes several in no fixed order.
@@ -62,7 +62,7 @@ def load_groups(path: Path, names: Iterable[str] | None = None) -> tuple[dict[st
                         tensor = file.get_tensor(_name(group, key)).clone()
                         values[key] = tensor.numpy() if kind == _ARRAY else tensor
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise Refused(f"{path} is missing or damaged ({error}). Restore it, or run again in a new folder.") from None
+        raise Damaged(f"{path} is missing or damaged ({error}). Restore it, or run again in a new folder.") from None
     return groups, header
 
 

@@ -2,8 +2,8 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -144,7 +144,8 @@ class Pool:
             if not tasks[0].done and (mine := next(filter(_claim, unclaimed), None)):
                 mine.result, mine.ran_here = self._run_here(function, shared, mine.job), True
                 continue
-            result = tasks[0].result if tasks[0].future is None else tasks[0].future.result()
+            future = tasks[0].future
+            result = tasks[0].result if future is None else first_ended([future]).result()
             tasks.popleft()
             yield result
 
@@ -223,6 +224,13 @@ class Pool:
                 f"This process has the {self._trains_by} trainer but a worker the {theirs} one, which rounds "
                 "differently. Set FEDLEY_NATIVE=0 before starting to use PyTorch in all."
             )
+
+
+def first_ended(futures: Collection[Future[Result]]) -> Future[Result]:
+    """It waits in short spells, since on Windows Ctrl-C does not end a wait."""
+    while not (ended := wait(futures, 0.2, FIRST_COMPLETED).done):
+        pass
+    return ended.pop()
 
 
 def _claim(task: _Task) -> bool:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
+import psutil
 
 from fedley.core.errors import RunFailed
 from fedley.executors.transport import Channel, Handle, Reader, has_anonymous_files
@@ -29,7 +30,8 @@ OTHER_CODE = (
     "a module of yours is not as its file has it: the file was edited, or a variable of it was set, since the import. "
     "Restart Python, and make what varies a field of the part."
 )
-_START = "import sys; sys.path[:] = sys.argv[1:]; from fedley.executors.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from fedley.executors.worker import serve; serve({})"
+_WINDOWS = os.name == "nt"
 
 
 class WorkerDied(RunFailed):
@@ -67,12 +69,13 @@ class Worker:
         self._busy = threading.Lock()
         self.death: WorkerDied | None = None
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
+            [sys.executable, "-c", _START.format(os.getpid()), *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ONE_THREAD,
-            # Ctrl-C is for the main process, which then ends its workers.
+            # Ctrl-C is for the main process, which then ends its workers. The second is Windows' form of the first.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
     def call(self, function: Callable[..., Result], *arguments: Any, sent: Callable[[], None] = lambda: None) -> Result:
@@ -124,14 +127,14 @@ def _current_folder() -> str:
         return os.curdir
 
 
-def serve() -> None:
+def serve(caller: int) -> None:
     requests, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # What a user's code reads or prints must stay out of the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(), caller), daemon=True).start()
     importlib.import_module("fedley.engine.jobs")
 
     reader, channel = Reader(), Channel()
@@ -155,8 +158,13 @@ def _answer(request: Handle, reader: Reader, channel: Channel) -> Handle:
         return channel.pack((None, Fault.of(error)))
 
 
-def _exit_with_parent(parent: int) -> None:
+def _exit_with_parent(parent: int, caller: int) -> None:
     """A closed pipe would tell only after the current job, which may be a whole run."""
-    while os.getppid() == parent:
-        time.sleep(0.1)
+    if _WINDOWS:
+        # There an orphan keeps its parent's id, and in a virtual environment the parent is only a launcher.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(caller).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(0.1)
     os._exit(1)

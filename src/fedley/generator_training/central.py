@@ -1,12 +1,14 @@
 """Training a generator on samples that are in one place: Adam, and a moving average of the weights."""
 
 import copy
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from fedley.core.errors import Refused
+from fedley.core.errors import Damaged, Refused
 from fedley.core.files import check_format, replacing
 from fedley.core.randomness import keyed_rng
 from fedley.engine.tensor_files import load_groups, save_groups
@@ -61,13 +63,16 @@ class CentralTrainer:
         groups = {"weights": self._unet.state_dict(), "average": self._average.state_dict()}
         groups |= {f"adam.{at}": state for at, state in self._adam.state_dict()["state"].items()}
         with replacing(self._plan.folder / STATE, durable=True) as scratch:
-            save_groups(scratch, groups, {"format": STATE_FORMAT, "steps": self.steps})
+            save_groups(scratch, groups, {"format": STATE_FORMAT, "steps": self.steps, "checksum": _checksum(groups)})
         return copy.deepcopy(self._average).to("cpu", memory_format=torch.contiguous_format)
 
     def _restore(self) -> None:
         path = self._plan.folder / STATE
         groups, header = load_groups(path)
         check_format(header.get("format"), STATE_FORMAT, path)
+        # Release 0.1.0 kept no checksum.
+        if "checksum" in header and header["checksum"] != _checksum(groups):
+            raise Damaged(f"{path} has changed since it was saved. Restore it, or choose another --out.")
         try:
             self._unet.load_state_dict(groups["weights"])
             self._average.load_state_dict(groups["average"])
@@ -76,3 +81,11 @@ class CentralTrainer:
             self.steps = header["steps"]
         except (KeyError, RuntimeError):
             raise Refused(f"{path} is not this generator's. Restore it, or choose another --out.") from None
+
+
+def _checksum(groups: Mapping[str, Mapping[str, torch.Tensor]]) -> int:
+    value = 0
+    for group in sorted(groups):
+        for name in sorted(groups[group]):
+            value = zlib.crc32(groups[group][name].cpu().contiguous().numpy().data, value)
+    return value

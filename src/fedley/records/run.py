@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fedley.core.config import CONFIG_FORMAT
-from fedley.core.errors import Refused
+from fedley.core.errors import Damaged, Refused
 from fedley.core.files import check_format, read_json
 
 RUN_FORMAT = 1
@@ -57,7 +57,7 @@ class Run:
         try:
             config = tomllib.loads((self.folder / CONFIG).read_text(encoding="utf-8"))
         except ValueError as error:
-            raise Refused(f"{self.folder / CONFIG} is damaged ({error}). Restore it from a copy.") from None
+            raise Damaged(f"{self.folder / CONFIG} is damaged ({error}). Restore it from a copy.") from None
         check_format(config.get("format", CONFIG_FORMAT), CONFIG_FORMAT, self.folder / CONFIG)
         return config
 
@@ -82,4 +82,4 @@ class Run:
         try:
             return [json.loads(line) for line in lines]
         except ValueError as error:
-            raise Refused(f"{path} is damaged ({error}). Restore it from a copy.") from None
+            raise Damaged(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from fedley.core.errors import Refused
+from fedley.core.errors import FedleyError, cannot_write
 from fedley.core.files import write_file
 from fedley.core.version import VERSION
 from fedley.report.table import ReportTable, Strong
@@ -85,8 +85,8 @@ def exported_files(page: Path) -> set[str]:
     return {stem + suffix for stem, suffixes in _EXPORTED.findall(html) for suffix in suffixes.split(", ")}
 
 
-def unwritable(path: Path, error: OSError) -> Refused:
-    return Refused(f"Cannot write {path}: {error.strerror}. Check the folder's permissions and free space.")
+def unwritable(path: Path, error: OSError) -> FedleyError:
+    return cannot_write(path, error, "Check the folder's permissions.")
 
 
 @cache

@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import tomli_w
 from filelock import FileLock, Timeout
 
 from fedley.core.config import CONFIG_FORMAT
-from fedley.core.errors import Refused, RunFailed, some_of
+from fedley.core.errors import NO_ROOM, Damaged, FedleyError, Refused, RunFailed, cannot_write, first_line, some_of
 from fedley.core.files import PARTIAL_SUFFIX, read_json, write_file, write_json
 from fedley.core.version import VERSION, gives_same_results
 from fedley.records.identity import Identity, has_unchecked_code
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 LOCK = ".lock"
 _OWN_NAMES = (CONFIG, STREAM, ROUNDS, SUMMARY, CLIENTS, MODEL, REPORT, CHECKPOINT, STUDY)
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory")
 
 Standing = Literal["new", "unfinished", "shorter", "ended"]
 
@@ -109,13 +110,24 @@ def reuse_warnings(folder: Path, identity: Identity) -> Iterator[str]:
 
 
 def _versions(folder: Path) -> list[str]:
-    identity, summary = (
-        read_json(folder / name, RUN_FORMAT) if (folder / name).exists() else {} for name in (IDENTITY, SUMMARY)
-    )
+    identity, summary = _if_whole(folder / IDENTITY), _if_whole(folder / SUMMARY)
     first = identity.get("version", "0.1.0")
     versions = summary.get("versions", {"fedley": first})
     last = versions.get("fedley") if isinstance(versions, dict) else None
     return sorted({str(version or "(version unknown)") for version in (first, last)})
+
+
+def _if_whole(path: Path) -> dict[str, Any]:
+    try:
+        return read_json(path, RUN_FORMAT) if path.exists() else {}
+    except Damaged:
+        return {}
+
+
+def lost_identity(folder: Path) -> bool:
+    """Whether it holds files of a run, but no longer says of which."""
+    has_files = any((folder / name).exists() for name in (IDENTITY, *_OWN_NAMES))
+    return has_files and "settings" not in _if_whole(folder / IDENTITY)
 
 
 @contextmanager
@@ -130,7 +142,7 @@ def locked(folder: Path) -> Iterator[None]:
         raise Refused(f"Another process is working in {folder}. Wait for it, or choose another --out.") from None
     except OSError as error:
         if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            raise Refused(f"Cannot write in the folder {folder}: {error.strerror}. Choose another --out.") from None
+            raise cannot_write(f"in the folder {folder}", error, "Choose another --out.") from None
     try:
         yield
     finally:
@@ -138,16 +150,25 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def explaining_full_disk(folder: Path) -> Iterator[None]:
+def explaining_shortage(folder: Path) -> Iterator[None]:
+    """Of disk space or memory."""
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             raise RunFailed(
                 f"There is no room to write in {folder} ({error.strerror}). Free some space; the same "
                 "command then resumes from the last checkpoint."
             ) from None
         raise
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch's allocator for the CPU has no exception class of its own.
+        if isinstance(error, FedleyError) or not (isinstance(error, MemoryError) or _NO_MEMORY.search(str(error))):
+            raise
+        raise RunFailed(
+            f"Memory ran out ({first_line(error)}). With more memory or fewer --workers, the same command resumes. "
+            "Otherwise lower participation or batch_size, or take a smaller model."
+        ) from error
 
 
 def clear(folder: Path) -> None:
@@ -173,5 +194,10 @@ def begin(folder: Path, plan: "Plan") -> None:
         path.unlink(missing_ok=True)
     stored = read_json(folder / IDENTITY, RUN_FORMAT) if (folder / IDENTITY).exists() else None
     write_json(folder / IDENTITY, {"format": RUN_FORMAT, **plan.identity.document(stored)}, durable=True)
+    describe(folder, plan)
+
+
+def describe(folder: Path, plan: "Plan") -> None:
+    """Write the files that follow from the plan alone."""
     write_file(folder / CONFIG, tomli_w.dumps({"format": CONFIG_FORMAT, **plan.config}))
     plan.stream.save(folder / STREAM)

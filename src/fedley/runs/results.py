@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedley.core.files import write_file, write_json
+from fedley.core.files import read_json, write_file, write_json
 from fedley.core.settings import PROXY_KEYS
 from fedley.core.text import spreadsheet_text
 from fedley.core.version import VERSION
@@ -29,6 +29,7 @@ from fedley.parts.state import total_size
 from fedley.records.run import CLIENTS, MODEL, RUN_FORMAT, SUMMARY, Run
 from fedley.report.scores import completed
 from fedley.runs.alignment import describe_proxy
+from fedley.runs.damage import damaged_files
 from fedley.runs.fingerprint import function_digest
 from fedley.runs.folder import standing
 from fedley.runs.model_file import save_model
@@ -46,11 +47,15 @@ SUMMARY_KEYS = {
 }
 
 
-def has_results(folder: Path, plan: Plan, metrics: Mapping[str, Metric]) -> bool:
+def is_complete(folder: Path, plan: Plan, metrics: Mapping[str, Metric]) -> bool:
+    """Whether the folder holds this run with nothing left to do."""
+    ended = standing(folder, plan.identity) == "ended"
+    return ended and not damaged_files(folder) and has_scores(folder, plan, metrics)
+
+
+def has_scores(folder: Path, plan: Plan, metrics: Mapping[str, Metric]) -> bool:
     """A finished run that lacks its score or one of these metrics is scored again, from its last checkpoint."""
-    if standing(folder, plan.identity) != "ended":
-        return False
-    summary, score = completed(Run(folder).summary), plan.settings.score
+    summary, score = completed(read_json(folder / SUMMARY, RUN_FORMAT)), plan.settings.score
     has_metrics = metric_digests(metrics).items() <= summary.get("metrics", {}).items()
     return bool(summary["status"] == "diverged" or (has_metrics and (score in summary or score not in SCORES)))
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedley.core.display import Display
-from fedley.core.errors import Diverged
+from fedley.core.errors import Damaged, Diverged, some_of
 from fedley.executors.choice import open_executor, useful_workers
-from fedley.records.run import REPORT, Run
+from fedley.records.run import CHECKPOINT, CONFIG, REPORT, STREAM, Run
 from fedley.runs import folder as folders
 from fedley.runs.population import Population, populate
 from fedley.runs.progress import OnRound, watching_rounds
@@ -21,6 +21,8 @@ from fedley.targets.scoring import Metric
 
 if TYPE_CHECKING:
     from fedley.engine.executor import Executor
+    from fedley.engine.federation import Federation
+    from fedley.engine.loop import RoundLoop
     from fedley.engine.plan import Plan
 
 
@@ -84,7 +86,7 @@ def execute(
             folders.clear(folder)
         for warning in folders.reuse_warnings(folder, plan.identity):
             display.warn(warning)
-        return train(plan, folder, workers, display, on_round, request.metrics, charts)
+        return train(plan, folder, workers, display, on_round, request.metrics, charts, alone=True)
 
 
 def train(
@@ -95,28 +97,39 @@ def train(
     on_round: OnRound | None = None,
     metrics: Mapping[str, Metric] | None = None,
     charts: bool = False,
+    alone: bool = False,
 ) -> Run:
-    """Take a plan's rounds in its folder, from wherever that has come to."""
-    from fedley.engine.asynchronous import make_federation
-    from fedley.engine.loop import RoundLoop
+    """Take a plan's rounds in its folder, from wherever that has come to, and make again what is damaged.
+
+    An unfinished run that is `alone` is refused a damaged checkpoint, so that its user can restore it. A study goes on.
+    """
     from fedley.report.run_report import write_run_report
+    from fedley.runs.damage import REWRITABLE, damaged_files
     from fedley.runs.planning import check_workers_code
-    from fedley.runs.results import has_results, write_results
+    from fedley.runs.results import has_scores, is_complete, write_results
     from fedley.training.hardware import worker_conditions
 
     metrics = metrics or {}
     # Looked at before the lock too, so that a folder which is refused does not even gain a lock file.
-    if has_results(folder, plan, metrics) and (folder / REPORT).exists():
+    if is_complete(folder, plan, metrics):
         display.say(f"{folder} already holds this run.")
         return _unless_diverged(Run(folder))
     with worker_conditions():
         executor.bind(plan, display.warn)
         check_workers_code(plan, executor, display.warn)
-        with folders.locked(folder), folders.explaining_full_disk(folder):
-            if not has_results(folder, plan, metrics):
-                federation = make_federation(plan, executor, folder, display.on_generation)
+        with folders.locked(folder), folders.explaining_shortage(folder):
+            ended = folders.standing(folder, plan.identity) == "ended"
+            damaged = damaged_files(folder) if ended else []
+            # A run that was killed just before its report lacks only that, which is no news.
+            if damaged and damaged != [REPORT]:
+                display.warn(f"Making again what is missing or damaged in {folder}: {some_of(damaged)}.")
+            if ended and REWRITABLE.issuperset(damaged) and has_scores(folder, plan, metrics):
+                if CONFIG in damaged or STREAM in damaged:
+                    folders.describe(folder, plan)
+            else:
                 # This may refuse a damaged checkpoint, so it comes before the results of a shorter run are removed.
-                loop = RoundLoop(federation, folder, in_full=bool(metrics))
+                may_restart = not alone or not REWRITABLE.issuperset(damaged)
+                federation, loop = _restored(plan, folder, executor, display, bool(metrics), may_restart)
                 folders.begin(folder, plan)
                 loop.rewind()
                 with watching_rounds(plan, folder, federation.round, display, on_round) as after_round:
@@ -124,6 +137,24 @@ def train(
                 write_results(folder, federation, loop, divergence, metrics, display.warn)
             write_run_report(Run(folder), charts=charts)
     return _unless_diverged(Run(folder))
+
+
+def _restored(
+    plan: "Plan", folder: Path, executor: "Executor", display: Display, in_full: bool, may_restart: bool
+) -> "tuple[Federation, RoundLoop]":
+    from fedley.engine.asynchronous import make_federation
+    from fedley.engine.checkpoint import MANIFEST
+    from fedley.engine.loop import RoundLoop
+
+    federation = make_federation(plan, executor, folder, display.on_generation)
+    try:
+        return federation, RoundLoop(federation, folder, in_full=in_full)
+    except Damaged:
+        if not may_restart:
+            raise
+    display.warn(f"The checkpoint or the log in {folder} is damaged, so the run is trained from the start.")
+    (folder / CHECKPOINT / MANIFEST).unlink()
+    return _restored(plan, folder, executor, display, in_full, may_restart=False)
 
 
 def _unless_diverged(run: Run) -> Run:

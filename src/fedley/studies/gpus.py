@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedley.core.display import Display
 from fedley.data.dataset import Dataset
-from fedley.executors.pool import Pool
+from fedley.executors.pool import Pool, first_ended
 from fedley.executors.transport import Handle
 from fedley.studies.job import Ending, GpuUse, Job, perform
 
@@ -68,10 +68,9 @@ def run_on_gpus(
                     shared[id(job.dataset)] = pools[gpu].share(job.dataset)
                 future = pools[gpu].submit(_perform_on, gpu, replace(job, dataset=None), shared[id(job.dataset)])
                 running[future] = job, gpu
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, gpu = running.pop(future)
-                free.append(gpu)
-                yield job, future
+            job, gpu = running.pop(future := first_ended(running))
+            free.append(gpu)
+            yield job, future
 
 
 def _perform_on(gpu: int, job: Job, dataset: Dataset) -> Ending:

@@ -23,14 +23,14 @@ from fedley.data.dataset import Dataset
 from fedley.engine.plan import Plan
 from fedley.models import MODELS
 from fedley.records.identity import Identity, former_values
-from fedley.records.run import IDENTITY, REPORT, RUN_FORMAT
+from fedley.records.run import IDENTITY, RUN_FORMAT
 from fedley.report.wording import setting_value, settings_text
 from fedley.runs.checks import check_plan
-from fedley.runs.folder import other_results, reuse_warnings
+from fedley.runs.folder import lost_identity, other_results, reuse_warnings
 from fedley.runs.planning import make_plan
 from fedley.runs.population import Population, populate
 from fedley.runs.request import IN_MEMORY, Request
-from fedley.runs.results import has_results, metric_digests
+from fedley.runs.results import is_complete, metric_digests
 from fedley.runs.stored_split import populate_as_stored
 from fedley.streams.stream import Stream
 from fedley.studies.cost import modelled_cost
@@ -176,7 +176,7 @@ class Planner:
             metric_digests(request.metrics),
             use,
         )
-        if has_results(folder, plan, request.metrics) and (folder / REPORT).exists():
+        if is_complete(folder, plan, request.metrics):
             self.ended.add(job)
         for warning in reuse_warnings(folder, identity):
             self.warn(warning)
@@ -184,10 +184,10 @@ class Planner:
         return job
 
     def _folder(self, identity: Identity, start: str | None, name: str) -> Path:
-        """The run's folder from before, unless another version's results are in it."""
+        """The run's folder from before, unless it holds another version's results, or no longer says whose."""
         digest = _digest(identity, start)
         own = self._folders.get(digest, [])
-        if usable := [path for path in own if not other_results(path)]:
+        if usable := [path for path in own if not (other_results(path) or lost_identity(path))]:
             return usable[0]
         former = {_digest(identity.with_values(values), start) for values in self._former_values} - {digest}
         found = [
@@ -195,6 +195,7 @@ class Planner:
             for each in former
             for path in self._folders.get(each, [])
             if (path / IDENTITY).exists()
+            and not lost_identity(path)
             and not (other_results(path) or identity.differences(read_json(path / IDENTITY, RUN_FORMAT)))
         ]
         # Of several versions of the user's code, none can be told to be this one.
@@ -202,7 +203,10 @@ class Planner:
             self._folders[found[0].name.rpartition("-")[2]].remove(found[0])
             return found[0]
         for path in own:
-            self.warn(f"Runs of Fedley {other_results(path)} may differ, so they are trained again in other folders.")
+            if version := other_results(path):
+                self.warn(f"Runs of Fedley {version} may differ, so they are trained again in other folders.")
+            else:
+                self.warn(f"{path / IDENTITY} is missing or damaged, so its run is trained again in another folder.")
         names = (f"{name}{f'-{number}' * (number > 1)}-{digest}" for number in count(len(own) + 1))
         return next(self._store / each for each in names if self._store / each not in own)
 

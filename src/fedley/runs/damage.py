@@ -1,0 +1,52 @@
+"""Which files of an ended run are missing or cut short. No check needs more than release 0.1.0 stored."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fedley.core.config import flatten
+from fedley.core.errors import Damaged
+from fedley.core.files import read_json
+from fedley.engine.tensor_files import load_groups
+from fedley.records.run import CLIENTS, CONFIG, IDENTITY, MODEL, REPORT, ROUNDS, RUN_FORMAT, STREAM, SUMMARY, Run
+
+#: These follow from the settings and the other files, so they are written again with no checkpoint and no training.
+REWRITABLE = frozenset({CONFIG, STREAM, REPORT})
+
+
+def damaged_files(folder: Path) -> list[str]:
+    """Of a folder that has a summary."""
+    try:
+        summary = read_json(folder / SUMMARY, RUN_FORMAT)
+        finished, rounds = summary["status"] == "finished", summary["total_rounds"]
+    except (Damaged, KeyError):
+        return [SUMMARY]
+    checks: dict[str, Callable[[Path], object]] = {
+        CONFIG: _has_every_setting,
+        STREAM: lambda path: read_json(path, RUN_FORMAT),
+        # The round in which a run diverged may have no line.
+        ROUNDS: lambda path: _lines(path) >= (rounds if finished else rounds - 1),
+        REPORT: lambda path: path.read_bytes().rstrip().endswith(b"</html>"),
+    }
+    if finished:
+        checks[MODEL] = lambda path: load_groups(path, [])
+    # Release 0.1.0 wrote neither this key nor this file.
+    if finished and "trainer" in summary:
+        checks[CLIENTS] = lambda path: _lines(path) > len(summary["per_client"] or ())
+    return [name for name, check in checks.items() if not _passes(check, folder / name)]
+
+
+def _passes(check: Callable[[Path], object], path: Path) -> bool:
+    try:
+        return path.is_file() and bool(check(path))
+    except Damaged:
+        return False
+
+
+def _lines(path: Path) -> int:
+    """Those before any zero byte, which is what a power cut leaves in place of data."""
+    return path.read_bytes().partition(b"\0")[0].count(b"\n")
+
+
+def _has_every_setting(path: Path) -> bool:
+    settings = read_json(path.with_name(IDENTITY), RUN_FORMAT)["settings"]
+    return path.read_bytes().endswith(b"\n") and settings.keys() <= flatten(Run(path.parent).config).keys()
