@@ -36,3 +36,11 @@ def test_an_unfinished_run_with_a_damaged_checkpoint_starts_again(tmp_path, caps
     shutil.copy(folder / "model.safetensors", next(folder.glob("checkpoint/server-*")))
     assert fedley.compare(out=tmp_path, **SMALL)[0]["accuracy"] == before["accuracy"]
     assert "trained from the start" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["config.toml", "identity.json", "rounds.jsonl", "summary.json", "../../study.json"])
+def test_a_damaged_file_of_an_earlier_study_does_not_stop_the_next(tmp_path, name):
+    (earlier,) = fedley.compare(out=tmp_path, **SMALL | {"seeds": 1})
+    (tmp_path / earlier["folder"] / name).write_bytes(b"\0" * 40 + b"\n")
+    rows = fedley.compare(out=tmp_path, **SMALL | {"seeds": 1, "method": "equal"})
+    assert [row["status"] for row in rows if row["method"] == "equal"] == ["finished"]

@@ -71,6 +71,14 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     return dict(document)
 
 
+def read_if_whole(path: Path, newest_format: int) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        return read_json(path, newest_format) if path.is_file() else {}
+    except Damaged:
+        return {}
+
+
 def check_format(found: object, newest: int, path: Path | str) -> None:
     if type(found) is not int or found < 1:
         raise Damaged(f"{path} has no valid format number (such as {newest}). Check that it is the right file.")

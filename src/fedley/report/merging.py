@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from fedley.core.config import DATA_KEYS, flatten
-from fedley.core.files import read_json
+from fedley.core.errors import Damaged
+from fedley.core.files import read_if_whole
 from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.records.run import CONFIG, IDENTITY, RUN_FORMAT, Run
 from fedley.records.study import NAMED_POINT, StudyIndex, StudyRun
@@ -39,13 +40,16 @@ class _Placed:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """Empty if the run has not begun."""
+        """Empty if the run has not begun, or the file is damaged."""
         has_begun = self.entry.folder and (self.folder / CONFIG).is_file()
-        return _DEFAULTS | flatten(Run(self.folder).config) if has_begun else {}
+        try:
+            return _DEFAULTS | flatten(Run(self.folder).config) if has_begun else {}
+        except Damaged:
+            return {}
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        return read_json(self.folder / IDENTITY, RUN_FORMAT) if (self.folder / IDENTITY).is_file() else {}
+        return read_if_whole(self.folder / IDENTITY, RUN_FORMAT)
 
 
 def merged(folder: Path, indexes: Sequence[StudyIndex]) -> StudyIndex:

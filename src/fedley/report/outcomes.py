@@ -98,7 +98,7 @@ def _outcome(folder: Path, entry: StudyRun) -> Outcome:
     if run is None or not run.ended:
         return Outcome(entry, "missing" if entry.error is None else "failed", entry.error)
     try:
-        summary = completed(run.summary)
+        summary, _, _ = completed(run.summary), run.config, run.rounds
     except Refused as damage:
         # One damaged run must not cost the report of all the others.
         return Outcome(entry, "failed", str(damage))

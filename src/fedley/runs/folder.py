@@ -6,14 +6,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import tomli_w
 from filelock import FileLock, Timeout
 
 from fedley.core.config import CONFIG_FORMAT
-from fedley.core.errors import NO_ROOM, Damaged, FedleyError, Refused, RunFailed, cannot_write, first_line, some_of
-from fedley.core.files import PARTIAL_SUFFIX, read_json, write_file, write_json
+from fedley.core.errors import NO_ROOM, FedleyError, Refused, RunFailed, cannot_write, first_line, some_of
+from fedley.core.files import PARTIAL_SUFFIX, read_if_whole, read_json, write_file, write_json
 from fedley.core.version import VERSION, gives_same_results
 from fedley.records.identity import Identity, has_unchecked_code
 from fedley.records.run import (
@@ -110,24 +110,17 @@ def reuse_warnings(folder: Path, identity: Identity) -> Iterator[str]:
 
 
 def _versions(folder: Path) -> list[str]:
-    identity, summary = _if_whole(folder / IDENTITY), _if_whole(folder / SUMMARY)
+    identity, summary = (read_if_whole(folder / name, RUN_FORMAT) for name in (IDENTITY, SUMMARY))
     first = identity.get("version", "0.1.0")
     versions = summary.get("versions", {"fedley": first})
     last = versions.get("fedley") if isinstance(versions, dict) else None
     return sorted({str(version or "(version unknown)") for version in (first, last)})
 
 
-def _if_whole(path: Path) -> dict[str, Any]:
-    try:
-        return read_json(path, RUN_FORMAT) if path.exists() else {}
-    except Damaged:
-        return {}
-
-
 def lost_identity(folder: Path) -> bool:
     """Whether it holds files of a run, but no longer says of which."""
     has_files = any((folder / name).exists() for name in (IDENTITY, *_OWN_NAMES))
-    return has_files and "settings" not in _if_whole(folder / IDENTITY)
+    return has_files and "settings" not in read_if_whole(folder / IDENTITY, RUN_FORMAT)
 
 
 @contextmanager
