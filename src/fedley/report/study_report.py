@@ -1,4 +1,4 @@
-"""A study's report: results.csv, report.html, figures/ and tables/."""
+"""A study's report: results.csv, report.html, fedley.bib, figures/ and tables/."""
 
 import base64
 import re
@@ -25,6 +25,7 @@ from fedley.report import (
     task_plots,
     trade_offs,
 )
+from fedley.report.citations import REFERENCES, bibtex
 from fedley.report.comparison import Comparison
 from fedley.report.look import Look
 from fedley.report.outcomes import read_claims, read_studies, read_title
@@ -79,8 +80,10 @@ def write_study_report(folder: str | Path, look: Look | None = None) -> Path:
             sections += _study(
                 comparison, _Exports(files, prefix, look.maths), titled=bool(comparison.study.name or claims)
             )
+    files[REFERENCES] = bibtex(one.run for study in studies for one in study.outcomes if one.run)
+    cited = f"{REFERENCES}, beside this page, has BibTeX for the published methods and data that were used."
     sections.append(
-        Section("How to read this", [Bullets([*_score_meanings(comparisons), *_METHOD])] if studies else [])
+        Section("How to read this", [Bullets([*_score_meanings(comparisons), *_METHOD, cited])] if studies else [])
     )
 
     try:
