@@ -106,16 +106,16 @@ def test_mfcls_loss_and_what_each_term_trains(train):
                 taught = teacher(inputs).logits[:, old]
                 labels = torch.cat([batch.labels, torch.tensor(old)[taught[real:].argmax(1)]])
                 own = cross_entropy(joint.logits[:real, new], places_in(new, batch.labels))
-                kept = 0.1 * mse_loss(teacher.module[3](joint.features)[:, old], taught)
+                kept = 0.1 * mse_loss(teacher.module[-1](joint.features)[:, old], taught)
                 head = cross_entropy(joint.logits, labels)
                 torch.testing.assert_close(loss, own + head + kept)
-                first, last = client.model.module[0].weight, client.model.module[3].weight
+                first, last = client.model.module[1].weight, client.model.module[-1].weight
                 for tensor, terms in ((first, own + kept), (last, own + head)):
                     found, expected = (torch.autograd.grad(each, tensor, retain_graph=True) for each in (loss, terms))
                     torch.testing.assert_close(found, expected)
                 if not checked:
-                    mean = teacher.module[1].running_mean.lerp(teacher.module[0](inputs).mean(0), 0.1)
-                    torch.testing.assert_close(client.model.module[1].running_mean, mean)
+                    mean = teacher.module[2].running_mean.lerp(teacher.module[1](inputs).mean(0), 0.1)
+                    torch.testing.assert_close(client.model.module[2].running_mean, mean)
                 checked.append(kept.item())
             return loss
 

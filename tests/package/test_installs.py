@@ -1,6 +1,7 @@
 """Installs into new environments outside the checkout. They need a package index."""
 
 import csv
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -60,7 +61,9 @@ def test_the_wheel_holds_every_file_of_the_source(wheel):
         assert {path.relative_to(source).as_posix() for path in files} <= set(archive.namelist())
 
 
-def test_the_wheel_runs_the_demo_and_the_tutorial_and_takes_every_extra(wheel, tmp_path):
+def test_the_wheel_and_a_git_url_run_the_demo_and_take_every_extra(wheel, tmp_path, monkeypatch):
+    # Nothing is compiled as it is installed, so each command would compile PyTorch anew.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     environment = Environment(tmp_path)
     environment.install(wheel)
     environment.require_the_demo()
@@ -77,12 +80,9 @@ def test_the_wheel_runs_the_demo_and_the_tutorial_and_takes_every_extra(wheel, t
         "python", "-c", "import diffusers, dp_accounting, fedley.flower, ray, rdkit, torch_geometric, transformers"
     )
 
-
-@pytest.mark.usefixtures("wheel")
-def test_a_git_url_gives_a_working_command(tmp_path):
     if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
-    environment = Environment(tmp_path)
-    environment.install(f"git+{ROOT.as_uri()}")
-    environment.run("fedley", "run", "--rounds", 1, "--out", "run")
-    assert (tmp_path / "run" / "report.html").is_file()
+        pytest.skip("the rest needs a git checkout")
+    environment.pip("uninstall", "--yes", "fedley")
+    shutil.rmtree(tmp_path / "runs")
+    environment.install(f"fedley[{','.join(EXTRAS)}] @ git+{ROOT.as_uri()}")
+    environment.require_the_demo()

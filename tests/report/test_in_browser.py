@@ -16,20 +16,23 @@ CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")]
 
 # The pages forbid scripts, so a page of our own frames and measures them.
-PROBE = """<iframe src="report.html" width="1000" height="800"></iframe><pre></pre><script>
-onload = () => {
-  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+PROBE = """<iframe src="report.html" width="1000" height="800"></iframe>
+<iframe src="report.html" width="380" height="800"></iframe><pre></pre><script>
+const measure = frame => {
+  const page = frame.document, all = selector => [...page.querySelectorAll(selector)];
   const outside = text => {
     const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
     return Math.max(outer.left - inner.left, inner.right - outer.right, inner.bottom - outer.bottom) > 1;
   };
-  document.querySelector("pre").textContent = JSON.stringify({
+  return {
     figures: all("figure svg").length + all("figure img").filter(image => image.naturalWidth > 0).length,
     clipped: all("svg text").filter(outside).length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-    requests: frames[0].performance.getEntriesByType("resource").length,
-  });
-};</script>"""
+    requests: frame.performance.getEntriesByType("resource").length,
+  };
+};
+onload = () => document.querySelector("pre").textContent = JSON.stringify([frames[0], frames[1]].map(measure));
+</script>"""
 
 
 def chromium(tmp_path, *arguments):
@@ -46,7 +49,7 @@ def assert_shows(page, figures):
     probe.write_text(PROBE)
     shown = chromium(page.parent, "--allow-file-access-from-files", "--dump-dom", probe.as_uri())
     measured = json.loads(re.search("<pre>(.*?)</pre>", shown)[1])
-    assert measured == {"figures": figures, "clipped": 0, "overflows": False, "requests": 0}
+    assert measured == [{"figures": figures, "clipped": 0, "overflows": False, "requests": 0}] * 2
 
 
 @pytest.mark.parametrize(("clients", "classes", "tasks"), [(2, 2, 2), (3000, 1000, 50)])
@@ -63,6 +66,6 @@ def test_a_study_s_page_shows_and_prints(tmp_path):
     results = {arm: [run | {"accuracy": score} for score in scores] for arm, scores in arms.items()}
     points = [({"alpha": alpha, "rho": rho}, results) for alpha in (0.1, "iid") for rho in (0.0, 1.0)]
     page = write_study_report(make_study(tmp_path, *points))
-    assert_shows(page, figures=5)
+    assert_shows(page, figures=6)
     chromium(tmp_path, f"--print-to-pdf={tmp_path / 'printed.pdf'}", page.as_uri())
-    assert (tmp_path / "printed.pdf").read_bytes().count(b"/Subtype /Image") >= 5
+    assert (tmp_path / "printed.pdf").read_bytes().count(b"/Subtype /Image") >= 6
