@@ -2,7 +2,7 @@
 
 import pytest
 from torch import nn
-from toys import blobs
+from toys import NEED_ADAPTERS, adapted, blobs
 
 from fedley.methods import METHODS
 from fedley.testing import check_contract
@@ -19,7 +19,7 @@ CHEAP = {
     "target": {"batches": 2, "batch_size": 4, "steps": 2},
 }
 NEED_BATCH_NORM = ("lander", "mfcl", "fedbn", "target")
-ANY_MODEL = [name for name in METHODS if name not in NEED_BATCH_NORM]
+ANY_MODEL = [name for name in METHODS if name not in (*NEED_BATCH_NORM, *NEED_ADAPTERS)]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
 COMPOSED += ["dp+fedper+topk+replay+fedavgm"]
@@ -56,8 +56,13 @@ def test_method_keeps_the_contract_with_batch_norm(method):
     check_contract(method, data=blobs([12] * 6, shape=(1, 8, 8)), model=normed, local_steps=2, **CHEAP)
 
 
+@pytest.mark.parametrize("method", [*NEED_ADAPTERS, slow("fedex-lora+fedlbw+replay+topk")])
+def test_method_keeps_the_contract_with_adapters(method):
+    check_contract(method, model=adapted, local_steps=2, **CHEAP)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in NEED_ADAPTERS])
 def test_method_keeps_the_contract_with_convolutions(method):
     norm = "group" if method == "dp" else "batch"
     check_contract(method, model="resnet8", norm=norm, local_steps=2, batch_size=8, eval_every=2, **CHEAP)

@@ -67,4 +67,6 @@ def form(name):
 def settings(method, data="features", **others):
     cheap = {f"{name}.{key}": value for name in method.split("+") for key, value in CHEAP.get(name, {}).items()}
     # These models have batch norms, whose statistics dp refuses to send.
-    return STREAM | {"method": "dp+fedbn" if method == "dp" else method} | cheap | form(data) | others
+    needs_adapters = method in toys.NEED_ADAPTERS and data not in ("tokens", "graphs")
+    adapters = {"model": toys.adapted} if needs_adapters else {}
+    return STREAM | {"method": "dp+fedbn" if method == "dp" else method} | cheap | form(data) | adapters | others

@@ -146,3 +146,27 @@ def scores_of(stream, stages, totals, own_rows=False):
     answers = ((labels + (ranks >= hits[owners, strata])) % classes for hits in stages)
     found = [scoring.evaluate([(whole, best)], 0) for best in answers]
     return found[-1].scores | found[-1].details | scoring.over_stages([each.result for each in found])
+
+
+class LowRank(nn.Module):
+    """A frozen linear layer with a LoRA adapter, named as peft names one. Importing peft would take seconds."""
+
+    def __init__(self, inputs, outputs, rank=2, transposed=False):
+        super().__init__()
+        shape = (outputs, inputs) if transposed else (inputs, outputs)
+        self.base_layer = nn.Linear(*shape, bias=False).requires_grad_(False)
+        self.lora_A = nn.ModuleDict({"default": nn.Linear(inputs, rank, bias=False)})
+        self.lora_B = nn.ModuleDict({"default": nn.Linear(rank, outputs, bias=False)})
+        nn.init.zeros_(self.lora_B["default"].weight)
+        self.scaling, self.fan_in_fan_out = {"default": 2.0}, transposed
+
+    def forward(self, inputs):
+        weight = self.base_layer.weight if self.fan_in_fan_out else self.base_layer.weight.T
+        return inputs @ weight + 2 * self.lora_B["default"](self.lora_A["default"](inputs))
+
+
+def adapted(input_shape, outputs, **options):
+    return nn.Sequential(nn.Flatten(), LowRank(int(np.prod(input_shape)), 12, **options), nn.Linear(12, outputs))
+
+
+NEED_ADAPTERS = ("fedex-lora", "fedsa-lora", "ffa-lora")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from manual import ROOT, follow
-from toys import spy, vector_of
+from toys import NEED_ADAPTERS, spy, vector_of
 from typer.testing import CliRunner
 
 from fedley import Refused, Run
@@ -46,7 +46,7 @@ def test_a_part_that_needs_one_class_a_sample_is_refused_with_the_reason(train, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED, *NEED_ADAPTERS}))
 def test_every_other_method_trains_a_gin(train, method):
     method = "dp+fedbn" if method == "dp" else method
     run = train(**TOY | {"model": "gin", "clients": 5, "alpha": "iid", "local_steps": 1}, method=method)

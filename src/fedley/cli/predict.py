@@ -22,7 +22,7 @@ def predict(
         str | None, typer.Option(help="A client's number or a site's name, where models are personal.")
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="module:function, if the run's own model cannot be found by its name.")
+        str | None, typer.Option(help="module:function or a pretrained folder, if the run's model has moved.")
     ] = None,
     predictor: Annotated[
         str | None, typer.Option(help="module:Class, if the run's own predicting part cannot be found by its name.")

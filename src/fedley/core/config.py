@@ -15,7 +15,7 @@ from fedley.core.files import check_format
 CONFIG_FORMAT = 1
 LARGEST_CONFIG = 1_000_000
 DATA_KEYS = ("data", "test_data")
-PATH_KEYS = (*DATA_KEYS, "stream", "backbone", "proxy_data")
+PATH_KEYS = (*DATA_KEYS, "stream", "backbone", "proxy_data", "model")
 
 
 def read_config(path: str | Path) -> dict[str, Any]:

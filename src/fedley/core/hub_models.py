@@ -4,11 +4,18 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partialmethod
 from pathlib import Path
 
 from fedley.core.errors import Refused, first_line
 
+HUB_PREFIX = "hf:"
 MODEL_ID = re.compile(r"(?P<prefix>hf:)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?", re.ASCII)
+
+
+def is_pretrained(model: str) -> bool:
+    """Of the setting `model`, in which a folder has become hf:PATH. A bare hf:NAME is a function in a module `hf`."""
+    return model.startswith(HUB_PREFIX) and not model.removeprefix(HUB_PREFIX).isidentifier()
 
 
 def local_copy(name: str, revision: str | None, files: Sequence[str], is_whole: Callable[[Path], bool]) -> Path | None:
@@ -40,5 +47,10 @@ def files_digest(files: Iterable[Path]) -> str:
 
 def _snapshot(name: str, revision: str | None, files: Sequence[str], offline: bool) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
 
-    return Path(snapshot_download(name, revision=revision, allow_patterns=list(files), local_files_only=offline))
+    # The bar that counts the files would otherwise be drawn in logs too.
+    bar = type("OnTerminals", (tqdm,), {"__init__": partialmethod(tqdm.__init__, disable=None)})
+    return Path(
+        snapshot_download(name, revision=revision, allow_patterns=[*files], local_files_only=offline, tqdm_class=bar)
+    )

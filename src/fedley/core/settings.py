@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from fedley.core.hub_models import is_pretrained
 from fedley.core.stream_settings import StreamSettings
 
 #: Where and how fast a run goes, and which score heads its report. These may change on resume.
@@ -13,7 +14,11 @@ PROXY_KEYS = ("proxy_size", "proxy_alpha", "proxy_brightness", "proxy_data")
 
 
 class Settings(StreamSettings):
-    model: str = Field("mlp", description="A model's name, or module:function.")
+    model: str = Field("mlp", description="A model's name, module:function, or hf:OWNER/NAME or a folder to fine-tune.")
+    trainable: Literal["all", "head", "lora"] = Field(
+        "all", description="What trains in a pretrained model: all, its head, or lora adapters and the head."
+    )
+    lora_rank: int = Field(8, ge=1, le=1024, description="The rank of each LoRA adapter.")
     norm: Literal["batch", "group"] = Field("batch", description="The ResNets' normalisation: batch or group.")
     method: str = Field("fedavg", description="Parts joined by +, each a name or module:Class.")
     generator: str = Field("gaussian", description="The source of synthetic samples, for parts that use them.")
@@ -105,6 +110,11 @@ class Settings(StreamSettings):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
+        if self.trainable != "all" and not is_pretrained(self.model):
+            raise ValueError(
+                f"trainable = {self.trainable} is for a pretrained model. Give --model hf:OWNER/NAME or its folder. "
+                "In a model of your own, freeze weights with requires_grad_(False), or add adapters with peft."
+            )
         if self.momentum and self.optimizer != "sgd":
             raise ValueError(f"momentum is for sgd, and {self.optimizer} has its own. Leave one of the two out.")
         if self.full_batches and not self.local_steps:

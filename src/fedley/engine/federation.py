@@ -295,7 +295,7 @@ class Federation:
 
     def _reply(self, result: TurnResult, name: str) -> Reply:
         message = State(result.messages.get(name, {}), self.plan.device)
-        delta = result.update.parameters if result.update else None
+        delta = result.update.parameters if result.update else result.delta
         prefix = f"{name}."
         notes = {key.removeprefix(prefix): value for key, value in result.notes.items() if key.startswith(prefix)}
         size = int(self.sizes[result.client])

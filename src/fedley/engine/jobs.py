@@ -131,7 +131,9 @@ def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> tuple[list[Tur
     Python then runs with warm caches, and no model is stored. None if the clients must go one by one after all.
     """
     runtime, method, data = group.runtime, group.runtime.method, group.runtime.data
-    watched = method.alters_updates or method.mechanism or any(map(method.using, _NEED_EACH_MODEL))
+    watched = (
+        method.alters_updates or method.receives_deltas or method.mechanism or any(map(method.using, _NEED_EACH_MODEL))
+    )
     if watched or data.settings.deadline or data.conditions.rogue or not runtime.trainer.sums_groups or len(inputs) < 2:
         return None
     with ExitStack() as stack:
@@ -213,6 +215,7 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
         if method.using("combine"):
             result.update = Weights(received.parameters - start, received.buffers.clone(), received.counters)
         else:
+            result.delta = received.parameters - start if method.receives_deltas else None
             mean.add(received, weight)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torch import Tensor
+
 from fedley.parts.context import Seconds
 from fedley.parts.state import Values
 from fedley.streams.strata import Indices
@@ -65,3 +67,5 @@ class TurnResult:
     states: dict[str, Values] = field(default_factory=dict)
     #: Only for a method that combines all updates at once.
     update: Weights | None = None
+    #: The change in its parameters, for a method that asks for it.
+    delta: Tensor | None = None

@@ -51,7 +51,7 @@ def predict(plan: Plan, query: Query, job: tuple[Indices, TurnInput | None]) -> 
 
 def personal_tensors(plan: Plan, broadcast: Broadcast, client: TurnInput) -> dict[str, Tensor]:
     """By name, the tensors in which a client's model may differ from the global one."""
-    own = {Scope.LOCAL, Scope.SHARED} if plan.method.using("before_scoring") else {Scope.LOCAL}
+    own = {*Scope} - {Scope.FROZEN} if plan.method.using("before_scoring") else {Scope.LOCAL}
     with _model_of(plan, broadcast, client) as network:
         tensors, scopes = network.module.state_dict(), network.layout.scopes
         return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items() if scopes.get(name) in own}

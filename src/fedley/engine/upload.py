@@ -59,7 +59,8 @@ def _alter(turn: Turn) -> Tensor:
         delta = conditions.noise_for(turn.round, turn.client, delta)
     torch.add(start.parameters, delta, out=trained.parameters)
     if method.using("upload_buffers"):
-        torch.add(start.buffers, buffers, out=trained.buffers)
+        sent = layout.with_zeros(layout.shared_part(buffers, "buffers"), "buffers")
+        torch.add(start.buffers, sent, out=trained.buffers)
     return delta
 
 

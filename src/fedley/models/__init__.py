@@ -34,6 +34,12 @@ SEQUENCE_MODELS = ("cnn1d", "lstm")
 ADAM_MODELS = {name: {"adam": 0.003 if shape.width == 64 else 0.001, "sgd": 0.3} for name, shape in GINS.items()} | {
     name: {"adam": 0.01, "sgd": 0.3} for name in SEQUENCE_MODELS
 }
+#: The same for a pretrained model, by the setting `trainable`.
+FINE_TUNING_RATES = {
+    "all": {"adam": 0.0001, "sgd": 0.01},
+    "head": {"adam": 0.01, "sgd": 0.1},
+    "lora": {"adam": 0.003, "sgd": 0.1},
+}
 
 MODELS = {
     "linear": "One linear layer: multinomial logistic regression.",

@@ -7,11 +7,12 @@ from fedley.core.errors import Refused
 from fedley.parts.mechanism import Mechanism
 from fedley.parts.part import Part
 
-#: The roles that need a cohort whose clients all start from one model.
-_SYNCHRONOUS_ROLES = {
+#: The hooks that need a cohort whose clients all start from one model.
+_SYNCHRONOUS_HOOKS = {
     "round": "runs a round of its own",
     "select": "chooses a cohort for each round",
     "combine": "compares updates that start from one model",
+    "server_tensors": "changes frozen weights, which a stale update would change back",
 }
 
 
@@ -49,4 +50,4 @@ def _clash(found: Asynchronous, part: Part) -> str | None:
         return "needs all of a round's updates to come from its cohort"
     if part.holds("weighting") and found.buffer_size() == 1:
         return "weighs updates against each other, which takes fedbuff with a size of 2 or more"
-    return next((reason for role, reason in _SYNCHRONOUS_ROLES.items() if part.holds(role)), None)
+    return next((reason for hook, reason in _SYNCHRONOUS_HOOKS.items() if part.holds(hook)), None)

@@ -17,6 +17,7 @@ from fedley.parts.server import Server
 _ON_A_CLIENT = (*TRAINING_HOOKS, "report", "upload", "upload_buffers", "before_scoring", "end_task", "generate", "kept")
 #: These are shown nothing of the clients but what has had its noise.
 _AFTER_THE_NOISE = (
+    *("frozen_tensors", "server_tensors"),
     *("local_tensors", "check", "begin_stage", "begin_round", "send", "update", "end_round", "end_stage"),
     *("predictor", "task_predictor"),
 )

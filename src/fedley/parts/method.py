@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.parts.asynchronous import find_asynchronous
@@ -17,7 +17,15 @@ VOIDED_BY = {
     "round": ("weighting", "combine", "update", "before_scoring", *EXCHANGE_HOOKS),
 }
 #: A part written for 0.1.0 may have a helper named like one of these, so that is only warned of.
-_NEWER_HOOKS = ("local_tensors", "local_passes", "upload_buffers", "before_scoring", "select")
+_NEWER_HOOKS = (
+    "frozen_tensors",
+    "server_tensors",
+    "local_tensors",
+    "local_passes",
+    "upload_buffers",
+    "before_scoring",
+    "select",
+)
 
 
 class Method:
@@ -37,6 +45,7 @@ class Method:
         by_phase = sorted(self.parts, key=lambda part: (None, *PHASES).index(part.upload_phase))
         self.uploaders = [part for part in by_phase if part.holds("upload") or part.holds("upload_buffers")]
         self.codecs = [part for part in by_phase if isinstance(part, Codec)]
+        self.receives_deltas = any(part.receives_deltas for part in self.parts)
         self.alters_updates = bool(self.uploaders or self.codecs)
         #: Whether each client's model has weights of its own.
         self.personal_weights = bool(self.using("local_tensors") or self.using("before_scoring"))
@@ -77,6 +86,9 @@ class Method:
         for first, second in pairwise(self.parts):
             if first.name == second.name:
                 raise Refused(f"The method has {first.name} twice. Keep one.")
+        for part, other in permutations(self.parts, 2):
+            if reason := part.conflict_with(other):
+                raise Refused(f"{part.name} and {other.name} cannot be joined, since {reason}. Keep one of them.")
         if self.pools and len(self.parts) > 1:
             pooler, other, *_ = sorted(self.parts, key=lambda part: not part.pools)
             raise Refused(f"{pooler.name} has no clients for {other.name} to work on. Keep one of them.")

@@ -23,9 +23,9 @@ ROLES = (
 )
 STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
 TRAINING_HOOKS = ("prepare", "data", "proximal", "correction", "local_passes", *STEP_HOOKS)
-EXCHANGE_HOOKS = ("local_tensors", "report", "upload", "upload_buffers", "rescale", "receive")
+EXCHANGE_HOOKS = ("local_tensors", "server_tensors", "report", "upload", "upload_buffers", "rescale", "receive")
 STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
-HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "kept")))
+HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "frozen_tensors", "kept")))
 
 #: The order in which parts act on an update.
 Phase = Literal["clip", "noise", "sparsify", "quantise"]
@@ -68,6 +68,8 @@ class Part(BaseModel):
     needs_cohort: ClassVar[bool] = False
     #: Whether updates count equally, and not by size, unless a part holds `weighting`.
     counts_updates_equally: ClassVar[bool] = False
+    #: Whether its `receive` needs `reply.delta`.
+    receives_deltas: ClassVar[bool] = False
     #: The part whose settings it takes too, where it has the same fields and is not given its own.
     follows: ClassVar[str | None] = None
     #: When its `upload` hooks run: clip, noise, sparsify or quantise. Parts without a phase go first.
@@ -85,6 +87,18 @@ class Part(BaseModel):
     def kept(self, state: "Message") -> int:
         """The real samples that one client's state keeps, for the summary."""
         return 0
+
+    def conflict_with(self, other: "Part") -> str | None:
+        """Why it cannot be in one method with the other part, to follow "since"; None if it can."""
+        return None
+
+    def frozen_tensors(self, model: "Network") -> Iterable[str]:
+        """The names of the parameters or modules that keep their first values. They are neither trained nor sent."""
+        return ()
+
+    def server_tensors(self, model: "Network") -> Iterable[str]:
+        """The names of frozen parameters that it changes on the server, as buffers. Its `send` carries the change."""
+        return ()
 
     def local_tensors(self, model: "Network") -> Iterable[str]:
         """The names of the tensors or modules that each client keeps for itself. They are neither sent nor counted."""

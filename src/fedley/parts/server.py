@@ -32,7 +32,7 @@ class Reply:
     weight: float
     #: What this part noted for the client, by name.
     notes: Mapping[str, float]
-    #: The change in its parameters, in `combine` only.
+    #: The change in its parameters, in `combine`, and in `receive` for a part that sets `receives_deltas`.
     delta: Tensor | None = None
     #: The simulated seconds that it took; 0 without a clock.
     duration: float = 0.0

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from fedley.core.config import flatten
 from fedley.core.data_settings import BEFORE_GROUPS, NO_GROUPS
+from fedley.core.hub_models import is_pretrained
 from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.core.version import VERSION
 
@@ -49,7 +50,7 @@ class Identity:
         settings.pop("generator", None)
         if settings.get("group_column") in (NO_GROUPS, BEFORE_GROUPS):
             del settings["group_column"]
-        if ":" in settings.get("model", ""):
+        if ":" in (model := settings.get("model", "")) and not is_pretrained(model):
             settings["model"] = "own"
         return cls(settings, dict(zip(_CONTENT, digests, strict=True)), defaults)
 

@@ -22,6 +22,7 @@ CLIENTS = "clients.csv"
 REPORT = "report.html"
 IDENTITY = "identity.json"
 CHECKPOINT = "checkpoint"
+ADAPTER = "adapter"
 
 
 class Run:

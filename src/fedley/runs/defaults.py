@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from fedley.core.hub_models import is_pretrained
 from fedley.core.settings import Settings
 from fedley.data import Dataset
 from fedley.data.dataset import vocabulary_of
 from fedley.methods import SGD_ONLY
-from fedley.models import ADAM_MODELS
+from fedley.models import ADAM_MODELS, FINE_TUNING_RATES
 
 
 def default_model(settings: Settings, dataset: Dataset) -> str:
@@ -21,7 +22,8 @@ def training_defaults(settings: Settings, dataset: Dataset) -> tuple[dict[str, A
     # Fingerprints are not standardised, and few of their bits are set. Token ids are not multiplied at all.
     width = 1 if dataset.train.graphs or vocabulary_of(dataset.encoding) else math.prod(dataset.input_shape)
     rates, usual = target.rates_for(width, settings.model == "linear"), target.optimizer
-    if own := ADAM_MODELS.get(settings.model):
+    own = FINE_TUNING_RATES[settings.trainable] if is_pretrained(settings.model) else ADAM_MODELS.get(settings.model)
+    if own:
         # Adam's steps do not depend on the scale of the loss, as those of SGD do.
         usual, rates = "adam", own | {"sgd": min(own["sgd"], rates.get("sgd", own["sgd"]))}
     if not rates:

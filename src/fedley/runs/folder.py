@@ -17,6 +17,7 @@ from fedley.core.files import PARTIAL_SUFFIX, read_if_whole, read_json, write_fi
 from fedley.core.version import VERSION, gives_same_results
 from fedley.records.identity import Identity, has_unchecked_code
 from fedley.records.run import (
+    ADAPTER,
     CHECKPOINT,
     CLIENTS,
     CONFIG,
@@ -54,7 +55,8 @@ def default_folder(plan: "Plan") -> Path:
 def standing(folder: Path, identity: Identity) -> Standing:
     """How far the folder has come with this run. Refuses one that holds anything else. Writes nothing."""
     # In this order, since another shard may be beginning the run, and writes its identity first.
-    taken = [name for name in _OWN_NAMES if (folder / name).exists()]
+    names = (*_OWN_NAMES, ADAPTER) if identity.settings.get("trainable") == "lora" else _OWN_NAMES
+    taken = [name for name in names if (folder / name).exists()]
     if not (folder / IDENTITY).exists():
         if taken:
             raise Refused(f"{folder} is not a run's folder, yet it has {some_of(taken)}. Choose another --out.")
@@ -183,6 +185,7 @@ def begin(folder: Path, plan: "Plan") -> None:
         folder / MODEL,
         folder / REPORT,
         *folder.glob(f".*{PARTIAL_SUFFIX}"),
+        *(folder.glob(f"{ADAPTER}/**/adapter_*") if plan.settings.trainable == "lora" else ()),
     ):
         path.unlink(missing_ok=True)
     stored = read_json(folder / IDENTITY, RUN_FORMAT) if (folder / IDENTITY).exists() else None

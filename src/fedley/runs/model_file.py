@@ -1,6 +1,6 @@
 """model.safetensors: the module's `state_dict` less its base, beside all else that prediction needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.methods import name_or_reference
 from fedley.models import MODELS
+from fedley.models.pretrained import Classifier
 from fedley.parts.state import CPU, Values
 from fedley.runs.recipe import settings_of
 from fedley.targets import Target, read_target
@@ -101,6 +102,8 @@ def save_model(path: Path, federation: Federation) -> None:
         "encoding": dataset.encoding,
         "predictor": None,
     }
+    if isinstance(module, Classifier):
+        header["pretrained"] = asdict(module.source)
     if base:
         header["base"] = {"name": settings.model, "digest": base.digest}
     if settings.model not in MODELS and (logits := trial_logits(federation.model)) is not None:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from fedley.core.data_settings import DataSettings
+from fedley.core.hub_models import HUB_PREFIX, is_pretrained
 from fedley.core.settings import Settings
 from fedley.data import Dataset, load_dataset
 from fedley.data.dataset import padding_of, vocabulary_of
@@ -24,11 +25,13 @@ from fedley.parts.method import Method
 from fedley.records.identity import Identity
 from fedley.report.scores import BY_KEY
 from fedley.runs.checks import check_fit, check_metrics, check_plan, check_score, plan_warnings
+from fedley.runs.fine_tuning import find_pretrained, pretrained_model
 from fedley.runs.fingerprint import code_digest
 from fedley.runs.idle import idle_warnings
 from fedley.runs.population import Population
 from fedley.runs.recipe import build_method, settings_of
 from fedley.runs.request import Request, absolute
+from fedley.runs.scopes import with_scopes
 from fedley.simulation.proxy import altered
 from fedley.streams.stream import Stream
 from fedley.training.hardware import choose_device, fits_on_device, worker_conditions
@@ -63,8 +66,14 @@ def draft_plan(request: Request, population: Population) -> Plan:
     # On a cluster the GPUs are the workers', and this machine need have none.
     device = choose_device(settings.device if settings.engine == "local" else "cpu")
     target, vocabulary = dataset.target, vocabulary_of(dataset.encoding)
-    model = request.model
-    if isinstance(model, str):
+    model, known_as = request.model, settings.model
+    if is_pretrained(settings.model):
+        source = find_pretrained(settings, dataset)
+        model = pretrained_model(source, dataset.encoding, dataset.mean, dataset.std)
+        # Its folder may move, and the hub's newest commit may change.
+        known_as = f"{HUB_PREFIX}{'folder' if source.is_local else source.name}@{source.revision}"
+        settings = settings if source.is_local else settings.model_copy(update={"model": known_as})
+    elif isinstance(model, str):
         model = find_model(settings.model, settings.norm, vocabulary, padding_of(dataset.encoding))
     check_fit(method, dataset, settings.model, "graphs" if settings.model in GINS else "values")
     with worker_conditions():
@@ -72,7 +81,7 @@ def draft_plan(request: Request, population: Population) -> Plan:
         spec = with_repeatable_base(
             partial(build_model, model, *shape, settings.seed, tasks, target.has_classes, vocabulary)
         )
-        spec = _with_local_tensors(spec, method)
+        spec = with_scopes(spec, method)
         if spec.local and not Network(spec, torch.device("cpu")).names("shared"):
             settings = settings.model_copy(update=_NOTHING_SENT)
         check_fit(method, dataset, settings.model, spec.takes)
@@ -84,7 +93,8 @@ def draft_plan(request: Request, population: Population) -> Plan:
         )
         code = code_digest(method, module, None if module is None else model)
         parts = {part.name: type(part) for part in method.parts}
-        identity = Identity.of(config, parts, dataset.digest + (other.digest if other else ""), stream.digest, code)
+        digests = dataset.digest + (other.digest if other else ""), stream.digest, code
+        identity = Identity.of(config | {"model": known_as}, parts, *digests)
         identity = replace(identity, base_digest=spec.base.digest if spec.base else None)
         size = dataset.train.inputs.nbytes + dataset.test.inputs.nbytes
         resident = fits_on_device(device, size, settings.gpu_share or 1)
@@ -112,17 +122,7 @@ def sent_code(plan: Plan, *_: object) -> str | None:
 
 def own_module(settings: Settings, spec: ModelSpec) -> nn.Module | None:
     """The model, if it is the user's code."""
-    return None if settings.model in MODELS else spec.module
-
-
-def _with_local_tensors(spec: ModelSpec, method: Method) -> ModelSpec:
-    if not (parts := method.using("local_tensors")):
-        return spec
-    model = Network(spec, torch.device("cpu"))
-    named = (part.local_tensors(model) for part in parts)
-    return replace(
-        spec, local=tuple(name for names in named for name in ([names] if isinstance(names, str) else names))
-    )
+    return None if settings.model in MODELS or is_pretrained(settings.model) else spec.module
 
 
 def _config(settings: Settings, stream: Stream, method: Method) -> dict[str, Any]:

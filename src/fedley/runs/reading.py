@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from fedley.core.data_settings import USUAL_BACKBONE_PIXELS
 from fedley.core.errors import Refused
+from fedley.core.hub_models import is_pretrained
 from fedley.data import Dataset, load_dataset
-from fedley.data.backbones.tokenizer import is_pretrained
 from fedley.data.dataset import vocabulary_of
 from fedley.data.inputs import overruled_note
 from fedley.models import MODELS, SEQUENCE_MODELS, ModelFunction, find_model
@@ -13,7 +14,10 @@ from fedley.runs.request import Request
 
 def read_data(request: Request) -> Dataset:
     settings = request.settings
-    pretrained = settings.model if settings.model not in MODELS and is_pretrained(settings.model) else None
+    pretrained = settings.model if is_pretrained(settings.model) else None
+    if pretrained and settings.backbone is None:
+        # So that pictures keep the detail which the model can use.
+        settings = settings.model_copy(update={"backbone_pixels": USUAL_BACKBONE_PIXELS})
     guessed = load_dataset(settings, request.data, request.test_data, pretrained)
     if (kind := guessed.encoding.get("could_be")) is None:
         return guessed
@@ -22,6 +26,8 @@ def read_data(request: Request) -> Dataset:
         other = load_dataset(settings.model_copy(update={"inputs": kind}), request.data, request.test_data)
         return replace(other, notes=(*other.notes, overruled_note(kind)))
 
+    if pretrained:
+        return otherwise() if kind == "image" else guessed
     if settings.model in MODELS:
         takes_pictures = settings.model == "cnn" or settings.model.startswith("resnet")
         return otherwise() if (takes_pictures if kind == "image" else settings.model in SEQUENCE_MODELS) else guessed

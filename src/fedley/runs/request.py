@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fedley.core.config import (
 )
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.files import check_format
+from fedley.core.hub_models import HUB_PREFIX
 from fedley.core.imports import function_reference, plugins
 from fedley.core.settings import Settings
 from fedley.core.validation import validated
@@ -77,6 +79,8 @@ def read_request(values: Mapping[str, Any], metrics: Mapping[str, Metric] | None
             plain[key] = str(Path(plain[key]).absolute())
     if isinstance(backbone := plain.get("backbone"), str) and backbone and Path(backbone).expanduser().is_dir():
         plain["backbone"] = str(Path(backbone).expanduser().absolute())
+    if isinstance(plain.get("model"), str):
+        plain["model"] = _model_name(plain["model"])
     in_memory = {key: plain[key] for key in DATA_KEYS if not isinstance(plain.get(key), str | None)}
     for key in DATA_KEYS:
         if key not in in_memory and plain.get(key) == IN_MEMORY:
@@ -135,6 +139,19 @@ def absolute(location: str) -> str:
     path = Path(location).expanduser()
     is_path = location not in NAMED_DATASETS and (looks_like_path(location) or os.path.lexists(path))
     return str(path.absolute()) if is_path else location
+
+
+def _model_name(model: str) -> str:
+    """A pretrained model's folder becomes hf:PATH."""
+    if model in MODELS or model in plugins("models"):
+        return model
+    bare = model.removeprefix(HUB_PREFIX)
+    if bare and (folder := Path(bare).expanduser()).is_dir():
+        return f"{HUB_PREFIX}{folder.absolute()}"
+    lacks_prefix = bare == model and "/" in model and ":" not in model
+    if lacks_prefix or (bare != model and bare.isidentifier() and not (Path("hf.py").exists() or find_spec("hf"))):
+        raise Refused(f"The model {model} is not a folder here. For one on Hugging Face, give hf:OWNER/NAME.")
+    return model
 
 
 def _default(key: str) -> Any:

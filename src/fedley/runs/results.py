@@ -30,6 +30,7 @@ from fedley.records.run import CLIENTS, MODEL, RUN_FORMAT, SUMMARY, Run
 from fedley.report.scores import completed
 from fedley.runs.alignment import describe_proxy
 from fedley.runs.damage import damaged_files
+from fedley.runs.fine_tuning import export_adapters
 from fedley.runs.fingerprint import function_digest
 from fedley.runs.folder import standing
 from fedley.runs.model_file import save_model
@@ -75,6 +76,7 @@ def write_results(
     if divergence is None and (last := loop.evaluation):
         save_model(folder / MODEL, federation)
         write_file(folder / CLIENTS, _clients_table(plan, last, rounds))
+        export_adapters(folder, plan.spec.module)
         scores |= _final_scores(plan, last, loop.history.stages) | {"constant_scores": constant_scores(plan)}
         truth = plan.scoring.holdout.truth[last.rows]
         scores |= {name: own_score(each, plan.dataset.target, truth, last.outputs) for name, each in metrics.items()}

@@ -19,6 +19,7 @@ from fedley.parts.state import CPU
 from fedley.records.run import MODEL, Run
 from fedley.report.outcomes import is_study_folder, read_studies
 from fedley.report.wording import settings_text
+from fedley.runs.fine_tuning import recorded_model
 from fedley.runs.model_file import SavedModel, load_model, trial_logits
 from fedley.runs.recipe import build_part
 from fedley.training.model_spec import build_model
@@ -141,7 +142,7 @@ def load(
     """Load a finished run, from its folder or its model.safetensors alone.
 
     Code is never stored. A `model` function or a `predictor` part of your own is imported by the name that
-    the run recorded, unless you pass it here.
+    the run recorded, unless you pass it here. For a pretrained model whose folder has moved, `model` is that folder.
     """
     path = run.folder if isinstance(run, Run) else Path(run).expanduser()
     if is_study_folder(path) and not (path / MODEL).exists():
@@ -151,7 +152,12 @@ def load(
             raise Refused(f"The run in {path} diverged, so it has no model. Train again with a lower lr.")
         path /= MODEL
     saved = load_model(path)
-    if not callable(model):
+    if "pretrained" in saved.header:
+        if callable(model):
+            raise Refused("The run fine-tuned a pretrained model. Leave model out, or give that model's folder.")
+        with _offering("model", given=model):
+            model = recorded_model(saved, model)
+    elif not callable(model):
         with _offering("model", given=model):
             encoding = saved.header["encoding"]
             model = find_model(

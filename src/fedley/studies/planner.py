@@ -18,6 +18,7 @@ from fedley.core.data_settings import DataSettings
 from fedley.core.display import Display
 from fedley.core.errors import Refused
 from fedley.core.files import read_json
+from fedley.core.hub_models import is_pretrained
 from fedley.core.stream_settings import StreamSettings
 from fedley.data.dataset import Dataset
 from fedley.engine.plan import Plan
@@ -217,7 +218,7 @@ def _seeded(request: Request, seed: int) -> Request:
 
 def _own_start(request: Request, population: Population, plan: Plan) -> str | None:
     """A digest of the weights that a user's model has at seed 0, since two of one structure may start differently."""
-    if plan.settings.model in MODELS:
+    if plan.settings.model in MODELS or is_pretrained(plan.settings.model):
         return None
     if plan.settings.seed:
         plan = make_plan(request, replace(population, settings=population.settings.model_copy(update={"seed": 0})))

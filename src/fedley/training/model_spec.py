@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from fedley.core.errors import FedleyError, Refused
 from fedley.core.randomness import frozen_rng, keyed_seed
 from fedley.models import ModelFunction
+from fedley.models.pretrained import Classifier
 from fedley.training.base_weights import SMALLEST_BASE, Base, copy_beside_base, find_base, frozen_parameters
 from fedley.training.graph_batch import trial_graphs
 from fedley.training.hardware import own_randomness
@@ -50,6 +51,8 @@ class ModelSpec:
     draws: bool = False
     #: The tensors and modules that stay on each client.
     local: tuple[str, ...] = ()
+    #: The buffers that only the server changes.
+    server: tuple[str, ...] = ()
     base: Base | None = None
 
     def copy_of_module(self, device: torch.device = _CPU) -> nn.Module:
@@ -58,7 +61,9 @@ class ModelSpec:
     @property
     def pretrained(self) -> str | None:
         """A sentence for the report, if the model may know more than the run taught it. Constants do not count."""
-        frozen = set(frozen_parameters(self.module).values())
+        if isinstance(self.module, Classifier):
+            return self.module.source.sentence
+        frozen = {*frozen_parameters(self.module).values(), *map(self.module.get_buffer, self.server)}
         if not any(tensor.dim() > 1 for tensor in frozen):
             return None
         return f"The model has {sum(tensor.numel() for tensor in frozen):,} frozen weights, which count as pretrained."
@@ -109,7 +114,7 @@ def build_model(
 ) -> ModelSpec:
     """Token ids reach a model as integers if it can take those, and otherwise as standardised values.
 
-    Frozen weights are its base if they take `smallest_base` bytes or more.
+    Frozen weights are its base if they take `smallest_base` bytes or more, and always for a pretrained `Classifier`.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
@@ -121,7 +126,9 @@ def build_model(
             kinds = ["graphs"] if getattr(module, "takes_graphs", False) else kinds
             tasks = tuple(map(int, task_of_class))
             spec = ModelSpec(module.cpu().float(), input_shape, outputs, tasks, has_classes, vocabulary, kinds[0])
-            return _first_that_runs([replace(spec, takes=kind) for kind in kinds], smallest_base)
+            return _first_that_runs(
+                [replace(spec, takes=kind) for kind in kinds], 0 if isinstance(module, Classifier) else smallest_base
+            )
         except FedleyError:
             raise
         except Exception as error:
@@ -138,7 +145,7 @@ def with_repeatable_base(build: Callable[..., ModelSpec]) -> ModelSpec:
     """For a user's model, which has no base if it changes its frozen weights as it runs or builds others each time."""
     with own_randomness():
         spec = build()
-        if (base := spec.base) is None:
+        if (base := spec.base) is None or isinstance(spec.module, Classifier):
             return spec
         if base.is_unchanged_in(spec.module):
             # So that two bases are never held at once.

@@ -82,7 +82,7 @@ class Network:
             for tensor, stop in zip(tensors, accumulate(each.numel() for each in tensors), strict=True)
         }
         named = self.module.named_parameters(remove_duplicate=False), self.module.named_buffers(remove_duplicate=False)
-        self.layout = Layout({name: spans.get(id(tensor)) for name, tensor in chain(*named)}, spec.local)
+        self.layout = Layout({name: spans.get(id(tensor)) for name, tensor in chain(*named)}, spec.local, spec.server)
 
     def __call__(self, inputs: Inputs) -> Outputs:
         seen: list[Tensor] = []
@@ -110,7 +110,7 @@ class Network:
         return self.infer(samples, lambda inputs: self(inputs).features)
 
     def names(self, scope: str) -> list[str]:
-        """Of its tensors that are shared, local or frozen."""
+        """Of its tensors that are shared, local, frozen or the server's."""
         return [name for name, own in self.layout.scopes.items() if own is Scope(scope)]
 
     def shared(self, vector: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ class Scope(Enum):
     LOCAL = "local"
     #: Never trained, so never sent.
     FROZEN = "frozen"
+    #: Changed only by a part on the server, which also sends the change.
+    SERVER = "server"
 
 
 class Span(NamedTuple):
@@ -29,17 +31,16 @@ class Span(NamedTuple):
 
 
 class Layout:
-    """`spans` has None for a frozen tensor, and tied tensors share a span. `local` names tensors or modules."""
+    """`spans` has None for a frozen tensor, and tied tensors share a span. The rest name tensors or modules."""
 
-    def __init__(self, spans: Mapping[str, Span | None], local: Iterable[str] = ()) -> None:
+    def __init__(self, spans: Mapping[str, Span | None], local: Iterable[str] = (), server: Iterable[str] = ()) -> None:
         self.spans = spans
-        kept = self.spans_of(local)
-        self.scopes = {
-            name: Scope.FROZEN if span is None else Scope.LOCAL if span in kept else Scope.SHARED
-            for name, span in spans.items()
-        }
-        self.has_local = bool(kept)
-        self._local, self._shared = _joined(kept), _joined(self.spans_of([""]) - kept)
+        kept = self.spans_of(local) - (servers := self.spans_of(server))
+        scopes = dict.fromkeys(kept, Scope.LOCAL) | dict.fromkeys(servers, Scope.SERVER)
+        self.scopes = {name: scopes.get(span, Scope.SHARED) if span else Scope.FROZEN for name, span in spans.items()}
+        self.has_local, self._sends_all = bool(kept), not (kept or servers)
+        self._local, self._unsent = _joined(kept), _joined(kept | servers)
+        self._shared = _joined(self.spans_of([""]) - kept - servers)
 
     def spans_of(self, names: Iterable[str]) -> set[Span]:
         """Of the tensors so named, or in the modules so named. The whole model's name is empty."""
@@ -57,14 +58,14 @@ class Layout:
 
     def shared_part(self, values: Tensor, vector: str = "parameters") -> Tensor:
         """The entries that travel, of a vector like the parameters."""
-        return _gather(values, self._shared[vector]) if self.has_local else values
+        return values if self._sends_all else _gather(values, self._shared[vector])
 
     def with_zeros(self, shared: Tensor, vector: str = "parameters") -> Tensor:
-        """The reverse of `shared_part`, with 0 for each local entry."""
-        if not self.has_local:
+        """The reverse of `shared_part`, with 0 for each entry that does not travel."""
+        if self._sends_all:
             return shared
-        local = sum(run.stop - run.start for run in self._local[vector])
-        return _scatter(shared.new_zeros(len(shared) + local), self._shared[vector], shared)
+        unsent = sum(run.stop - run.start for run in self._unsent[vector])
+        return _scatter(shared.new_zeros(len(shared) + unsent), self._shared[vector], shared)
 
     def local_part(self, weights: Weights) -> dict[str, Tensor]:
         """A copy, by vector."""

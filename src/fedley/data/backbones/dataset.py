@@ -24,7 +24,7 @@ def with_features(dataset: Dataset, backbone: str, pixels: int) -> Dataset:
     weights = find_weights(backbone)
     splits = (dataset.train, dataset.test)
     stated = stated_scaling(weights)
-    extraction = Extraction(weights, pixels, _black_and_white(dataset.encoding), stated or scaling_from({}))
+    extraction = Extraction(weights, pixels, black_and_white(dataset.encoding), stated or scaling_from({}))
     features = extraction.of_classes([(split.inputs, split.labels) for split in splits])
     train, test = (replace(split, inputs=inputs) for split, inputs in zip(splits, features, strict=True))
 
@@ -41,9 +41,9 @@ def features_for_run(pictures: NDArray[Any], encoding: dict[str, Any]) -> NDArra
     recorded = encoding["backbone"]
     weights = find_weights(recorded["name"], recorded["revision"])
     scaling = recorded.get("scaling") or first_release_scaling(weights)
-    return Extraction(weights, recorded["pixels"], _black_and_white(encoding), scaling).of(pictures)
+    return Extraction(weights, recorded["pixels"], black_and_white(encoding), scaling).of(pictures)
 
 
-def _black_and_white(encoding: dict[str, Any]) -> list[float]:
+def black_and_white(encoding: dict[str, Any]) -> list[float]:
     """Arrays may be on any scale: the digits run to 16."""
     return [0, 255] if encoding.get("pictures") and "deep_divisor" not in encoding else list(encoding["range"])

@@ -24,15 +24,22 @@ class Scaling(TypedDict):
 
 
 def stated_scaling(weights: BackboneWeights) -> Scaling | None:
-    """None if the model's files say nothing. A processor's file wins, as it does in transformers."""
+    """None if the model's files say nothing."""
     try:
-        stated = _read(weights.folder / PROCESSOR).get("image_processor") or _read(weights.folder / PREPROCESSOR)
-        return scaling_from(stated) if stated else None
+        return scaling_from(stated) if (stated := _processor(weights)) else None
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise Refused(
             f"Cannot read how the backbone {weights.name} scales pictures ({first_line(error)}). Save its image "
             f"processor again, or mend its {PROCESSOR} or {PREPROCESSOR}."
         ) from None
+
+
+def stated_side(weights: BackboneWeights) -> int | None:
+    """The side of the pictures that it was trained on. Call `stated_scaling` first, which refuses a damaged file."""
+    stated = _processor(weights)
+    size = (stated.get("crop_size") if stated.get("do_center_crop", True) else None) or stated.get("size")
+    side = size.get("height") or size.get("shortest_edge") if isinstance(size, dict) else size
+    return side if isinstance(side, int) and side > 0 else None
 
 
 def first_release_scaling(weights: BackboneWeights) -> Scaling:
@@ -58,6 +65,11 @@ def scaling_from(stated: dict[str, Any]) -> Scaling:
     if not (white > 0 and (std > 0).all()):
         raise ValueError("rescale_factor and image_std must be above 0")
     return {"mean": (mean / white).tolist(), "std": (std / white).tolist(), "bgr": bool(swaps)}
+
+
+def _processor(weights: BackboneWeights) -> Any:
+    """A processor's file wins, as it does in transformers."""
+    return _read(weights.folder / PROCESSOR).get("image_processor") or _read(weights.folder / PREPROCESSOR)
 
 
 def _read(file: Path) -> Any:

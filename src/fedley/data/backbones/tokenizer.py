@@ -37,7 +37,7 @@ class Tokenizer:
             with quiet_transformers():
                 # A text that spells [PAD] is not padding.
                 own = AutoTokenizer.from_pretrained(folder, split_special_tokens=True, **safely)
-                positions = getattr(AutoConfig.from_pretrained(folder, **safely), "max_position_embeddings", None)
+                positions = getattr(AutoConfig.from_pretrained(folder, **safely), "max_position_embeddings", 0) or 0
         except Exception as error:  # transformers raises errors of many kinds
             raise Refused(
                 f"Cannot load the tokenizer of {name} ({first_line(error)}). Choose a model that is part of "
@@ -47,7 +47,7 @@ class Tokenizer:
         self.size: int = max(own.get_vocab().values()) + 1
         self.padding: int = next((each for each in (own.pad_token_id, own.eos_token_id) if each is not None), 0)
         #: The most tokens that the model takes.
-        self.limit: int = int(min(own.model_max_length, positions if (positions or 0) > 0 else own.model_max_length))
+        self.limit: int = int(min(own.model_max_length, positions if positions > 0 else own.model_max_length))
 
     def ids(self, texts: Iterable[str], length: int, keep_end: bool = False) -> Iterator[tuple[list[int], bool]]:
         """Each text's ids, and whether it was cut."""
@@ -68,11 +68,6 @@ class Tokenizer:
 
 def has_tokenizer(folder: Path) -> bool:
     return any(file.is_file() for pattern in _VOCABULARIES for file in folder.glob(pattern))
-
-
-def is_pretrained(model: str) -> bool:
-    """Of the `model` setting."""
-    return model.startswith("hf:") or any(file.name == "config.json" for file in tokenizer_files(model))
 
 
 def tokenizer_files(model: str) -> list[Path]:

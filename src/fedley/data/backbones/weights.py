@@ -54,26 +54,31 @@ def require_transformers() -> None:
         raise missing_extra("--backbone", "backbones")
 
 
-def find_weights(backbone: str, revision: str | None = None, for_text: bool = False) -> BackboneWeights:
-    """`backbone` is a folder, OWNER/NAME or OWNER/NAME@REVISION. `revision` is the one that a run recorded."""
+def find_weights(
+    backbone: str, revision: str | None = None, for_text: bool = False, kind: str = "backbone"
+) -> BackboneWeights:
+    """`backbone` is a folder, OWNER/NAME or OWNER/NAME@REVISION. `revision` is the one that a run recorded.
+
+    `kind` is "backbone", or "model" for one that is fine-tuned.
+    """
     if folder := local_folder(backbone):
         files = local_files(backbone, _TEXT_FILES if for_text else _MODEL_FILES)
         weights = BackboneWeights(str(folder), files_digest(files)[:40], folder)
     elif hub_id := MODEL_ID.fullmatch(backbone):
-        folder = (_text_snapshot if for_text else _snapshot)(hub_id["name"], revision or hub_id["revision"])
+        folder = (_text_snapshot if for_text else _snapshot)(hub_id["name"], revision or hub_id["revision"], kind)
         weights = BackboneWeights(hub_id["name"], folder.name, folder)
     else:
         raise Refused(
-            f"The backbone {backbone} is neither a folder nor a Hugging Face id. Give a folder that "
+            f"The {kind} {backbone} is neither a folder nor a Hugging Face id. Give a folder that "
             f"save_pretrained wrote, or an id such as {TEXT_ENCODER if for_text else 'facebook/dinov2-small'}."
         )
     if not _is_complete(folder):
         raise Refused(
-            f"The backbone {backbone} needs {CONFIG} and model.safetensors. Other weight files could run code "
+            f"The {kind} {backbone} needs {CONFIG} and model.safetensors. Other weight files could run code "
             "when read: save the model again with save_pretrained, or choose another."
         )
     if revision not in (None, weights.revision):
-        raise Refused(f"The backbone {backbone} has changed since the run. Restore its files, or train again.")
+        raise Refused(f"The {kind} {backbone} has changed since the run. Restore its files, or train again.")
     return weights
 
 
@@ -81,23 +86,23 @@ def _is_complete(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and any(folder.glob(_WEIGHTS))
 
 
-def _text_snapshot(name: str, revision: str | None) -> Path:
+def _text_snapshot(name: str, revision: str | None, kind: str) -> Path:
     if folder := local_copy(name, revision, _TEXT_FILES, lambda each: _is_complete(each) and has_tokenizer(each)):
         # A copy that was downloaded for fine-tuning lacks the files on pooling.
-        if not ((folder / MODULES).is_file() and any(folder.glob("*_Pooling/config.json"))):
+        if kind == "backbone" and not ((folder / MODULES).is_file() and any(folder.glob("*_Pooling/config.json"))):
             with suppress(Refused):
-                download("backbone", name, folder.name, _TEXT_FILES)
+                download(kind, name, folder.name, _TEXT_FILES)
         return folder
     require_transformers()
-    return download("backbone", name, revision, _TEXT_FILES)
+    return download(kind, name, revision, _TEXT_FILES)
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
+def _snapshot(name: str, revision: str | None, kind: str) -> Path:
     if folder := local_copy(name, revision, _FILES, _is_complete):
         # The copy may have been downloaded without the processor's file.
         if not any((folder / file).is_file() for file in (PREPROCESSOR, PROCESSOR)):
             with suppress(Refused):
-                download("backbone", name, folder.name, [PROCESSOR])
+                download(kind, name, folder.name, [PROCESSOR])
         return folder
     require_transformers()
-    return download("backbone", name, revision, _FILES)
+    return download(kind, name, revision, _FILES)

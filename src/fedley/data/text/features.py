@@ -54,4 +54,4 @@ def _extract(
     row_of = {text: row for row, text in enumerate(distinct)}
     found = joined(chunks)[[row_of[text] for text in texts]]
     cut_at = found[:, -1]
-    return np.ascontiguousarray(found[:, :-1]), cut_notes(np.count_nonzero(cut_at), len(texts), int(cut_at.max()))
+    return np.ascontiguousarray(found[:, :-1]), cut_notes(int((cut_at > 0).sum()), len(texts), int(cut_at.max()))

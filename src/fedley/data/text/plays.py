@@ -40,8 +40,8 @@ def read_play(name: str, member: Member, by_speaker: bool) -> Dataset:
     notes: list[str] = []
     said: dict[str, str] = defaultdict(str)
     for head, *lines in _paragraphs(read_files([member], notes)[0]):
-        if speaker := _SPEAKER.fullmatch(head):
-            said[speaker[1]] += "".join(f"{line}\n" for line in lines)
+        if named := _SPEAKER.fullmatch(head):
+            said[named[1]] += "".join(f"{line}\n" for line in lines)
     kept = {speaker: text for speaker, text in said.items() if len(text) >= FEWEST_CHARACTERS}
     if not kept:
         raise Refused(

@@ -1,0 +1,25 @@
+"""FedSA-LoRA (Guo et al., 2025): all of an adapter trains, and only its A is averaged.
+
+Client k is scored on W + s·B_k·Ā with its own head. The server's B stays 0, so its model is the untrained one.
+"""
+
+from fedley.methods.shared.adapters import adapters_of
+from fedley.parts.part import Part
+from fedley.training.network import Network
+
+
+class FedSALoRA(Part):
+    """Averages each LoRA adapter's A, and keeps its B and the head on each client."""
+
+    name = "fedsa-lora"
+
+    def conflict_with(self, other: Part) -> str | None:
+        if other.name == "ffa-lora":
+            return "one sends only A, which the other freezes"
+        if "proxy_data" in other.assumptions() and (other.holds("weighting") or other.scores_models):
+            return "the server gets only A, which changes no output without B, so it cannot score an update"
+        return None
+
+    def local_tensors(self, model: Network) -> list[str]:
+        shared = {adapter.a for adapter in adapters_of(model, self.name)}
+        return [name for name in model.names("shared") if name not in shared]

@@ -1,0 +1,123 @@
+"""The model `hf:OWNER/NAME` of a run: finding its files, fitting it to the data, and exporting its adapter."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from fedley.core.data_settings import USUAL_BACKBONE_PIXELS
+from fedley.core.errors import Refused, first_line, missing_extra
+from fedley.core.files import write_file
+from fedley.core.hub_models import HUB_PREFIX
+from fedley.core.settings import Settings
+from fedley.data import Dataset
+from fedley.data.assembly import describe_shape
+from fedley.data.backbones.dataset import black_and_white
+from fedley.data.backbones.scaling import scaling_from, stated_scaling, stated_side
+from fedley.data.backbones.tokenizer import quiet_transformers
+from fedley.data.backbones.weights import find_weights
+from fedley.data.dataset import padding_of
+from fedley.models import ModelFunction
+from fedley.models.pretrained import Classifier, PictureClassifier, Pretrained, TextClassifier
+from fedley.records.run import ADAPTER, MODEL
+from fedley.runs.model_file import SavedModel, load_model
+
+
+def find_pretrained(settings: Settings, dataset: Dataset) -> Pretrained:
+    name, tokenizer, shape = (
+        settings.model.removeprefix(HUB_PREFIX),
+        dataset.encoding.get("tokenizer"),
+        dataset.input_shape,
+    )
+    if tokenizer is None and not (len(shape) == 3 and shape[0] in (1, 3)):
+        raise Refused(
+            f"The model {settings.model} is for text, or pictures of 1 or 3 channels, and {dataset.name} has "
+            f"{describe_shape(shape)}. For a table of texts give --text-column, and leave any --backbone out."
+        )
+    _require_libraries(settings.trainable)
+    # The hub may have a newer commit than the one that gave the tokenizer.
+    commit = tokenizer["revision"] if tokenizer and not Path(name).is_absolute() else None
+    weights = find_weights(name, commit, bool(tokenizer), "model")
+    source = Pretrained(weights.name, weights.revision, settings.trainable, settings.lora_rank)
+    if tokenizer:
+        return source
+    scaling = stated_scaling(weights) or scaling_from({})
+    return replace(source, pixels=settings.image_size or stated_side(weights) or USUAL_BACKBONE_PIXELS, scaling=scaling)
+
+
+def pretrained_model(
+    source: Pretrained, encoding: dict[str, Any], mean: NDArray[Any], std: NDArray[Any]
+) -> ModelFunction:
+    """`mean` and `std` are what standardises the data's inputs."""
+    _require_libraries(source.trainable)
+    folder = find_weights(source.name, source.revision, not source.pixels, "model").folder
+    build: Callable[[int], Classifier]
+    if (padding := padding_of(encoding)) is not None:
+        build = partial(TextClassifier, source, folder, padding=padding)
+    else:
+        black, white = black_and_white(encoding)
+        gain, offset = np.array([std, mean - black]) / (white - black or 1)
+        build = partial(PictureClassifier, source, folder, gain=gain, offset=offset)
+
+    def model(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+        try:
+            with quiet_transformers():
+                return build(outputs)
+        except Exception as error:  # transformers raises errors of many kinds
+            example = "facebook/dinov2-small" if source.pixels else "sentence-transformers/all-MiniLM-L6-v2"
+            raise Refused(
+                f"Cannot fine-tune the model {source.name} ({first_line(error)}). Give one that is part of "
+                f"transformers, such as hf:{example}: a repository's own code is never run."
+            ) from None
+
+    return model
+
+
+def recorded_model(saved: SavedModel, place: str | Path | None) -> ModelFunction:
+    """`place` is where the model's files are now, if they have moved. The tokenizer is then read from there too."""
+    source, encoding = Pretrained(**saved.header["pretrained"]), saved.header["encoding"]
+    if place is not None:
+        source = replace(source, name=str(place).removeprefix(HUB_PREFIX).partition("@" + source.revision)[0])
+        encoding.get("tokenizer", {})["model"] = source.name
+    return pretrained_model(source, encoding, saved.statistics["mean"], saved.statistics["std"])
+
+
+def export_adapters(folder: Path, module: nn.Module) -> None:
+    """Write a run's adapter, or each client's, from its model file."""
+    if not (isinstance(module, Classifier) and module.lora_config):
+        return
+    saved = load_model(folder / MODEL)
+    for client, own in saved.client_tensors.items():
+        _export(folder / ADAPTER / f"client-{client}", module, saved.state_dict | own)
+    if not saved.client_tensors:
+        _export(folder / ADAPTER, module, saved.state_dict)
+
+
+def _export(folder: Path, module: Classifier, tensors: Mapping[str, Tensor]) -> None:
+    """`tensors` are named as in the module, and are written as `peft.PeftModel.from_pretrained` reads them."""
+    config, source = copy.copy(module.lora_config), module.source
+    assert config is not None
+    config.base_model_name_or_path, config.revision = source.name, None if source.is_local else source.revision
+    config.task_type, config.inference_mode = None if source.pixels else "SEQ_CLS", True
+    config.modules_to_save, config.target_modules = module.task_modules, sorted(config.target_modules)
+    config.save_pretrained(folder)
+
+    def in_peft(name: str) -> str:
+        name = name.replace("head", f"model.{module.head_name}", 1) if name.startswith("head.") else name
+        return f"base_model.{name.replace('.default.', '.')}"
+
+    content = {in_peft(name): tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    write_file(folder / "adapter_model.safetensors", save(content, {"format": "pt"}))
+
+
+def _require_libraries(trainable: str) -> None:
+    if find_spec("transformers") is None or (trainable == "lora" and find_spec("peft") is None):
+        raise missing_extra("Fine-tuning a pretrained model", "backbones")
