@@ -18,11 +18,11 @@ CHEAP = {
     "tagfed": {"server_epochs": 1, "mask_lr": 0.01},
     "target": {"batches": 2, "batch_size": 4, "steps": 2},
 }
-NEED_BATCH_NORM = ("lander", "mfcl", "fedbn", "target")
+NEED_BATCH_NORM = ("lander", "mfcl", "fedbn", "fedws", "target")
 ANY_MODEL = [name for name in METHODS if name not in (*NEED_BATCH_NORM, *NEED_ADAPTERS)]
 COMPOSED = ["fedeas+replay+fedprox+fedlbw+scaffold", "fedeas+lga+ewc+derpp+fedlbw", "tagfed+replay"]
 COMPOSED += ["fedper+topk+qsgd+fedprox", "ditto+replay+scaffold", "fedrep+finetune+logit-adjust"]
-COMPOSED += ["dp+fedper+topk+replay+fedavgm"]
+COMPOSED += ["dp+fedper+topk+replay+fedavgm", "fedacg+ema+replay+refit"]
 #: With these, several models are in flight at each checkpoint.
 ON_A_CLOCK = {"link_speed": 1, "compute_speed": 100, "deadline": 8, "rounds": 3, "fedbuff": {"size": 2}}
 

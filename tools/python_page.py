@@ -17,7 +17,7 @@ _PART = (
     "begin_round send prepare data proximal correction objective penalty gradients after_step report upload weighting "
     "rescale receive combine update end_round end_stage end_task round predictor task_predictor generate "
     "assumptions kept upload_phase upload_buffers local_tensors local_passes before_scoring select needs_cohort "
-    "counts_updates_equally"
+    "counts_updates_equally adapt_model scored_model"
 )
 #: Heading → name → its own members. A subclass also has those of its listed base.
 PUBLIC = {
@@ -37,8 +37,9 @@ PUBLIC = {
         "Asynchronous": "mixes_models buffer_size discount",
         "Context": _CONTEXT,
         "Client": "id size samples task classes old_classes state inbox scratch model received trained_on pull steps "
-        "loss frozen recall tasks_of generate synthetic fit train spend note",
-        "Server": "model state cohort participation available durations sizes tasks proxy beyond_proxy supply ask note",
+        "loss frozen recall remembered tasks_of generate synthetic fit train spend note",
+        "Server": "model state cohort participation available durations sizes tasks proxy beyond_proxy supply ask note "
+        "scored",
         "Update": "client size steps loss model pull state proxy beyond_proxy logits note",
         "Reply": "client message size steps weight notes delta duration",
         "State": "",

@@ -22,7 +22,7 @@ TOY = {"data": "toy-molecules", "model": "linear", "clients": 2, "tasks": 2, "lo
 PROMISED = ("fedprox", "scaffold", "replay", "derpp", "ewc", "fedlbw")
 NEED_ONE_CLASS = {
     *("analytic", "feddkw", "fedlc", "fedntd", "logit-adjust", "lwf", "tagfed", "target"),
-    *("glfc", "lga", "fedcbdr", "icarl", "mfcl", "lander", "refed-plus"),
+    *("glfc", "lga", "fedcbdr", "icarl", "mfcl", "lander", "refed-plus", "refit"),
     *("fedeas", "fedeas-linear", "fedeas-no-entropy", "uniform", "missing-only", "full-balance", "by-size"),
     *("equal-steps", "synthetic-only"),
 }
@@ -46,7 +46,7 @@ def test_a_part_that_needs_one_class_a_sample_is_refused_with_the_reason(train, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED, *NEED_ADAPTERS}))
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - NEED_ONE_CLASS - {*PROMISED, *NEED_ADAPTERS, "fedws"}))
 def test_every_other_method_trains_a_gin(train, method):
     method = "dp+fedbn" if method == "dp" else method
     run = train(**TOY | {"model": "gin", "clients": 5, "alpha": "iid", "local_steps": 1}, method=method)

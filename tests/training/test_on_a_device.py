@@ -52,7 +52,8 @@ def test_a_gpu_gives_the_results_of_the_cpu_and_no_step_waits(train, kind, memor
 @pytest.mark.parametrize(("kind", "memory"), [("cuda", CRAMPED), ("mps", ROOMY)])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_on_a_gpu(train, method, kind, memory):
-    check_on_gpu(train, kind, memory, tiny.settings(method, trainer="eager"))
+    form = "images" if method == "fedws" else "features"
+    check_on_gpu(train, kind, memory, tiny.settings(method, form, trainer="eager"))
 
 
 @pytest.mark.slow
@@ -89,7 +90,7 @@ def test_every_method_trains_on_every_form_or_is_refused_by_name(train, tmp_path
     else:
         assert refusal.startswith(method)
         assert method not in ALWAYS
-        assert form not in ("images", "sequences")
+        assert form not in ("images", "sequences") or (method, form) == ("fedws", "sequences")
         assert not any(tmp_path.iterdir())
 
 

@@ -18,7 +18,8 @@ from fedley.targets.scoring import Answer, Evaluation
 
 def evaluate(federation: Federation, with_tasks: bool = False, in_full: bool = False) -> Evaluation:
     shared = [part for part in federation.plan.method.using("predictor") if not part.personal]
-    query = Query(federation.broadcast(states_of=shared), with_tasks, in_full)
+    with federation.scored():
+        query = Query(federation.broadcast(states_of=shared), with_tasks, in_full)
     return federation.plan.scoring.evaluate(_answers(federation, query), federation.stage)
 
 

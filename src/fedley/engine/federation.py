@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,16 @@ class Federation:
         for part in self.plan.method.using(hook):
             getattr(part, hook)(self._server(part, hook))
 
+    @contextmanager
+    def scored(self) -> Iterator[None]:
+        """Within this block `model` is the one to score and save, and not the one that clients train."""
+        trained = self.model.weights().clone()
+        try:
+            self.call("scored_model")
+            yield
+        finally:
+            self.model.load(trained)
+
     def end_stage(self) -> None:
         self.call("end_stage")
         for part in self.plan.method.using("end_task"):
@@ -132,10 +143,10 @@ class Federation:
         samples = LocalConfig.of(self.plan.settings).workload(self.sizes).tolist()
         return np.array([self.data.conditions.seconds(client, traffic, own) for client, own in enumerate(samples)])
 
-    def ask(self, name: str, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]:
+    def ask(self, name: str, hook: str, clients: list[int], offer: Offer, lossy: bool = False) -> Iterator[Reply]:
         in_round, asked = self.in_round, len(clients)
         own_round = in_round and not self._selecting and self.plan.method.holder("round") is not None
-        if in_round:
+        if in_round or lossy:
             clients = self._availability.answering(self.round, clients)
         broadcast, holding = self.broadcast(), self._holding_model()
         broadcast.offers.update(self._offers() if own_round else {})

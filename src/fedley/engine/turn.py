@@ -20,7 +20,7 @@ from fedley.parts.state import Values, total_size
 from fedley.training.batches import LocalConfig, Minibatches
 from fedley.training.hardware import seed_globals
 from fedley.training.network import Network
-from fedley.training.samples import Samples
+from fedley.training.samples import Indices, Samples
 from fedley.training.trainer import LocalWork, Pull, StepHooks
 from fedley.updates.weights import Weights
 
@@ -233,6 +233,10 @@ class Turn:
         if (generator := self.method.holder("generate")) is None:
             raise ValueError(f"{asker} calls generate, so its class should set uses_generator = True.")
         return generator.generate(self.seen_by(generator), label, count) if count else None
+
+    def remembered_rows(self) -> Indices:
+        kept = [self.seen_by(part).state.get("rows", ()) for part in self.method.using("kept")]
+        return np.unique(np.concatenate([(), *kept])).astype(np.int64)
 
     def once(self, key: str, make: Callable[[], Kept]) -> Kept:
         """Made once for all the turns of a job."""

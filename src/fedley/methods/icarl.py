@@ -63,8 +63,9 @@ class ICaRL(Rehearses, Taught):
     def end_stage(self, server: Server) -> None:
         super().end_stage(server)
         sums = torch.zeros_like(classifier(server.model, self.name).weight)
-        for reply in server.ask(self._class_sums, np.flatnonzero(server.state["holders"])):
-            sums[reply.message["classes"].tolist()] += reply.message["sums"]
+        with server.scored():
+            for reply in server.ask(self._class_sums, np.flatnonzero(server.state["holders"])):
+                sums[reply.message["classes"].tolist()] += reply.message["sums"]
         if sums.any():
             server.state["means"] = normalize(sums)
 

@@ -40,6 +40,7 @@ class ClientSide(Protocol):
     def has_local_tensors(self) -> bool: ...
     @property
     def received(self) -> Network: ...
+    def remembered_rows(self) -> Indices: ...
     def model(self) -> Network: ...
     def frozen(self, snapshot: Tensor) -> Network: ...
     def fit(self) -> None: ...
@@ -142,6 +143,11 @@ class Client(_TurnContext):
         if not (allowed & np.isin(stream.task_of_row[rows], met)).all():
             raise ValueError(f"Client {self.id} can recall only its own real samples, of tasks that it has met.")
         return self._data.train.samples(rows, Origin.REPLAYED)
+
+    @property
+    def remembered(self) -> Samples:
+        """The samples that any part with a `kept` hook has as its `state["rows"]`."""
+        return self.recall(self._turn.remembered_rows())
 
     def tasks_of(self, samples: Samples) -> Indices:
         """The task that each of these real samples of its own belongs to."""

@@ -19,12 +19,12 @@ _ON_A_CLIENT = (*TRAINING_HOOKS, "report", "upload", "upload_buffers", "before_s
 _AFTER_THE_NOISE = (
     *("frozen_tensors", "server_tensors"),
     *("local_tensors", "check", "begin_stage", "begin_round", "send", "update", "end_round", "end_stage"),
-    *("predictor", "task_predictor"),
+    *("predictor", "task_predictor", "adapt_model", "scored_model"),
 )
 _PUBLIC = {
     *dir(Context),
     *("round", "stage", "reached", "model", "state", "note", "tasks", "participation", "last_round", "private"),
-    *("supply", "proxy", "beyond_proxy", "proxy_counts", "stream_digests"),
+    *("supply", "proxy", "beyond_proxy", "proxy_counts", "stream_digests", "scored"),
 }
 _BREACHES = {
     "select": "chooses the clients, who must be drawn at random",

@@ -9,22 +9,32 @@ from fedley.core.errors import Refused, unknown_name
 from fedley.parts.asynchronous import find_asynchronous
 from fedley.parts.codec import Codec
 from fedley.parts.mechanism import find_mechanism
-from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, PHASES, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
+from fedley.parts.part import (
+    ASSUMPTIONS,
+    EXCHANGE_HOOKS,
+    HOOKS,
+    MODEL_HOOKS,
+    PHASES,
+    ROLES,
+    STEP_HOOKS,
+    TRAINING_HOOKS,
+    Part,
+)
 
 #: The hooks that never run once another part holds a role.
 VOIDED_BY = {
     "combine": ("weighting",),
-    "round": ("weighting", "combine", "update", "before_scoring", *EXCHANGE_HOOKS),
+    "round": ("weighting", "combine", "update", "before_scoring", "scored_model", *EXCHANGE_HOOKS),
 }
 #: A part written for 0.1.0 may have a helper named like one of these, so that is only warned of.
 _NEWER_HOOKS = (
-    "frozen_tensors",
     "server_tensors",
     "local_tensors",
     "local_passes",
     "upload_buffers",
     "before_scoring",
     "select",
+    *MODEL_HOOKS,
 )
 
 
@@ -37,6 +47,8 @@ class Method:
         self.step_parts = [part.name for hook in (*STEP_HOOKS, "local_passes") for part in self._holders[hook]]
         #: Whether any hook runs on a client before it trains.
         self.prepares = any(self._holders[hook] for hook in TRAINING_HOOKS if hook not in STEP_HOOKS)
+        # The server's step says where the model stands, which other parts may then average or refit.
+        self._holders["scored_model"].sort(key=lambda part: not part.holds("update"))
         self.pools = any(part.pools for part in self.parts)
         for part in self.parts:
             _check_part(part)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 from pydantic import BaseModel, ConfigDict
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from fedley.parts.client import Client, Update
     from fedley.parts.server import Reply, Server
@@ -25,7 +25,8 @@ STEP_HOOKS = ("objective", "penalty", "gradients", "after_step")
 TRAINING_HOOKS = ("prepare", "data", "proximal", "correction", "local_passes", *STEP_HOOKS)
 EXCHANGE_HOOKS = ("local_tensors", "server_tensors", "report", "upload", "upload_buffers", "rescale", "receive")
 STAGE_HOOKS = ("check", "begin_stage", "begin_round", "send", "end_round", "end_stage", "end_task")
-HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, "frozen_tensors", "kept")))
+MODEL_HOOKS = ("adapt_model", "frozen_tensors", "scored_model")
+HOOKS = tuple(dict.fromkeys((*ROLES, *TRAINING_HOOKS, *EXCHANGE_HOOKS, *STAGE_HOOKS, *MODEL_HOOKS, "kept")))
 
 #: The order in which parts act on an update.
 Phase = Literal["clip", "noise", "sparsify", "quantise"]
@@ -99,6 +100,9 @@ class Part(BaseModel):
     def server_tensors(self, model: "Network") -> Iterable[str]:
         """The names of frozen parameters that it changes on the server, as buffers. Its `send` carries the change."""
         return ()
+
+    def adapt_model(self, module: "nn.Module") -> None:
+        """Change the new module in place, once. Its `state_dict` must still give the same outputs in the plain one."""
 
     def local_tensors(self, model: "Network") -> Iterable[str]:
         """The names of the tensors or modules that each client keeps for itself. They are neither sent nor counted."""
@@ -208,6 +212,9 @@ class Part(BaseModel):
 
     def end_stage(self, server: "Server") -> None:
         """Runs after a stage's last round, before the clients' `end_task` and the evaluation."""
+
+    def scored_model(self, server: "Server") -> None:
+        """Make `server.model` the model to score and save. That is undone afterwards, so clients never train it."""
 
     def predictor(self, model: "Network", state: "Message", inputs: "Tensor") -> "Tensor":
         """Role: class scores in place of the logits. `state` is the server's, or if `personal` a client's."""

@@ -1,6 +1,7 @@
 """What a part sees of the server."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -58,7 +59,9 @@ class ServerSide(Protocol):
 
     def durations(self) -> NDArray[np.float64]: ...
 
-    def ask(self, name: str, hook: str, clients: list[int], offer: Offer) -> Iterator[Reply]: ...
+    def ask(self, name: str, hook: str, clients: list[int], offer: Offer, lossy: bool = False) -> Iterator[Reply]: ...
+
+    def scored(self) -> AbstractContextManager[None]: ...
 
     def supply(self, name: str, wanted: str, take: str, clients: list[int]) -> list[int]: ...
 
@@ -131,18 +134,23 @@ class Server(Context):
         hook: Callable[[Client], Message | None],
         clients: Iterable[int] | None = None,
         offer: Offer = None,
+        lossy: bool = False,
     ) -> Iterator[Reply]:
         """Run a method of this part on clients, and yield what each returns. Its traffic is counted.
 
         By default the clients are the cohort, or between stages all those with data. Within a round, dropout
-        applies; between stages everyone answers. `offer` adds to their inbox, and may be a function of the
-        client. Clients run only as the replies are read.
+        applies; between stages everyone answers, unless the exchange is `lossy`. `offer` adds to their inbox, and
+        may be a function of the client. Clients run only as the replies are read.
         """
         if getattr(hook, "__self__", None) is not self._part:
             raise TypeError("server.ask takes a method of the part that calls it, such as self.statistics.")
         if clients is None:
             clients = self.cohort if self._engine.in_round else np.flatnonzero(self.sizes).tolist()
-        return self._engine.ask(self._name, hook.__name__, sorted(set(map(int, clients))), offer)
+        return self._engine.ask(self._name, hook.__name__, sorted(set(map(int, clients))), offer, lossy)
+
+    def scored(self) -> AbstractContextManager[None]:
+        """Within this block `model` is the one that is scored, also for the clients that are asked."""
+        return self._engine.scored()
 
     def supply(
         self,

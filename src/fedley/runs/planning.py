@@ -81,6 +81,8 @@ def draft_plan(request: Request, population: Population) -> Plan:
         spec = with_repeatable_base(
             partial(build_model, model, *shape, settings.seed, tasks, target.has_classes, vocabulary)
         )
+        for part in method.using("adapt_model"):
+            part.adapt_model(spec.module)
         spec = with_scopes(spec, method)
         if spec.local and not Network(spec, torch.device("cpu")).names("shared"):
             settings = settings.model_copy(update=_NOTHING_SENT)

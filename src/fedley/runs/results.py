@@ -74,7 +74,8 @@ def write_results(
     plan, rounds, scores = federation.plan, Run(folder).rounds, dict.fromkeys((*SCORES, *metrics))
     scores |= dict.fromkeys(("task_aware", "constant_scores"))
     if divergence is None and (last := loop.evaluation):
-        save_model(folder / MODEL, federation)
+        with federation.scored():
+            save_model(folder / MODEL, federation)
         write_file(folder / CLIENTS, _clients_table(plan, last, rounds))
         export_adapters(folder, plan.spec.module)
         scores |= _final_scores(plan, last, loop.history.stages) | {"constant_scores": constant_scores(plan)}

@@ -1,0 +1,167 @@
+"""The last layer, fitted again to all clients' features as a stage ends. It is scored and saved, and never trained on.
+
+From the summed counts n_c, class sums and Gram matrix of the features φ, the server has their mean μ and mean variance
+v, the class means μ_c, and the covariance Σ within classes. Linear discriminant analysis then gives
+
+    w_c = (Σ + s·v·I)⁻¹·(μ_c − μ)        b_c = ln n_c − w_cᵀ(μ_c + μ)/2
+
+Each of `passes` further exchanges sums the clients' cross-entropies and gradients, for L-BFGS in the coordinates that
+whiten Σ. Sums ignore who holds a sample, so the head is that of the pooled data under any skew.
+
+Where there are tasks, the samples that other parts remember take part, and ln n_c is in the end replaced by the log of
+all samples that the class has had. If no client that answers holds some class, the trained head stays.
+"""
+
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot, pad
+
+from fedley.core.errors import Refused
+from fedley.methods.analytic import MOST_FEATURES
+from fedley.methods.shared.features import classifier
+from fedley.parts.client import Client
+from fedley.parts.part import Part
+from fedley.parts.server import Reply, Server
+from fedley.parts.state import Message
+
+log = logging.getLogger(__name__)
+
+
+def discriminant(gram: Tensor, sums: Tensor, counts: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """The head, as (features + 1) × class, and the matrix that makes one from a head on whitened features."""
+    centre, identity = sums.sum(1) / counts.sum(), torch.eye(len(gram), dtype=gram.dtype)
+    means, covariance = sums / counts - centre[:, None], gram / counts.sum() - centre.outer(centre)
+    within = covariance - means * counts / counts.sum() @ means.T
+    within += (shrinkage * covariance.diagonal().mean() + 1e-9) * identity
+    whiten = torch.linalg.solve_triangular(torch.linalg.cholesky(within).T, identity, upper=True)
+    basis = torch.block_diag(whiten, identity[:1, :1])
+    basis[-1, :-1] = -centre @ whiten
+    means = whiten.T @ means
+    return basis @ torch.cat([means, (counts.log() - means.square().sum(0) / 2)[None]]), basis
+
+
+class Refit(Part):
+    """Fits the last layer again to sums over all clients' features, which no label skew can bias."""
+
+    name = "refit"
+    needs_one_class = needs_whole_model = True
+
+    shrinkage: float = Field(0.003, gt=0, description="s, the share of the mean variance that is added to each.")
+    passes: int = Field(10, ge=0, description="Exchanges of the head's gradient; 0 keeps the closed form.")
+
+    def assumptions(self) -> dict[str, str]:
+        return {
+            "extra_uploads": "As a stage ends, every client sends the Gram matrix of its features and the count and "
+            f"sum of each class{f', and then {self.passes} gradients of the last layer' * bool(self.passes)}. These "
+            "reveal its label mix, and for a class of one sample that sample's features."
+        }
+
+    def conflict_with(self, other: Part) -> str | None:
+        return f"{other.name} does not predict by the last layer" if other.holds("predictor") else None
+
+    # On a client.
+
+    def _statistics(self, client: Client) -> Message:
+        older = client.remembered
+        samples = client.samples + older[~np.isin(older.rows, client.samples.rows)]
+        if not len(samples):
+            return {}
+        found, places = client.model.features(samples).cpu(), np.searchsorted(client.reached, samples.labels)
+        if self.passes:
+            client.state.update(features=found.numpy(), places=places)
+        features, members = found.double(), one_hot(torch.from_numpy(places), len(client.reached)).double()
+        return {
+            "gram": (features.T @ features).numpy()[np.triu_indices(features.shape[1])],
+            "sums": (features.T @ members).numpy(),
+            "counts": members.sum(0).numpy(),
+            "new": client.samples.counts(),
+        }
+
+    def _gradient(self, client: Client) -> Message:
+        features = pad(torch.from_numpy(client.state["features"]).double(), (0, 1), value=1)
+        head = torch.from_numpy(client.inbox["head"]).requires_grad_()
+        loss = cross_entropy(features @ head, torch.from_numpy(client.state["places"]), reduction="sum")
+        return {"loss": loss.item(), "gradient": torch.autograd.grad(loss, head)[0].numpy()}
+
+    def _forget(self, client: Client) -> None:
+        client.state.clear()
+
+    # On the server.
+
+    def check(self, server: Server) -> None:
+        layer = classifier(server.model, self.name)
+        if layer.bias is None or not (layer.weight.requires_grad and layer.bias.requires_grad):
+            raise Refused("refit replaces the last layer's weights and bias, so that layer must have and train both.")
+        if layer.in_features > MOST_FEATURES:
+            raise Refused(
+                f"refit takes up to {MOST_FEATURES:,} features, but the last layer has {layer.in_features:,}. Put a "
+                "narrower layer before it."
+            )
+
+    def end_stage(self, server: Server) -> None:
+        state = server.state
+        holders = state["holders"] = state.get("holders", False) | (server.sizes > 0)
+        with server.scored():
+            totals, heard = _summed(server.ask(self._statistics, np.flatnonzero(holders), lossy=True))
+        if heard:
+            state["met"] = state.get("met", 0) + totals["new"].numpy()
+        if heard and totals["counts"].all():
+            head = self._fit(server, totals, heard)
+            head[-1] += (torch.from_numpy(state["met"][server.reached]).clamp(min=1) / totals["counts"]).log()
+            state.update(head=head.float(), round=server.round)
+        elif server.stage == server.stages - 1:
+            log.warning(
+                "refit left the last layer as it was trained, since no client that answered holds some of the classes."
+                + " Add replay, so that clients keep samples of earlier tasks." * (server.stages > 1)
+            )
+        for _ in server.ask(self._forget, heard if self.passes else []):
+            pass
+
+    def _fit(self, server: Server, totals: dict[str, Tensor], heard: list[int]) -> Tensor:
+        width, count = len(totals["sums"]), totals["counts"].sum()
+        gram = torch.zeros(width, width, dtype=torch.float64)
+        rows, columns = torch.triu_indices(width, width)
+        gram[rows, columns] = gram[columns, rows] = totals["gram"]
+        start, basis = discriminant(gram, totals["sums"], totals["counts"], self.shrinkage)
+        change = torch.zeros_like(start)
+        tried: dict[Tensor, float] = {}
+
+        def loss() -> Any:
+            head = start + basis @ change
+            if len(tried) == self.passes:
+                raise StopIteration
+            sums, answered = _summed(server.ask(self._gradient, heard, {"head": head.numpy()}))
+            # A real site may fall silent, and losses over different samples cannot be compared.
+            if len(answered) < len(heard):
+                raise StopIteration
+            tried[head], change.grad = float(sums["loss"]), basis.T @ sums["gradient"] / count
+            return sums["loss"] / count
+
+        # Its line search may go over its own limit on evaluations.
+        with contextlib.suppress(StopIteration):
+            torch.optim.LBFGS([change], max_iter=self.passes + 1, line_search_fn="strong_wolfe").step(loss)
+        return min(tried, key=tried.__getitem__, default=start)
+
+    def scored_model(self, server: Server) -> None:
+        if server.state.get("round") == server.round:
+            layer, head, classes = classifier(server.model, self.name), server.state["head"], server.reached.tolist()
+            layer.weight.data[classes], layer.bias.data[classes] = head[:-1].T, head[-1]
+
+
+def _summed(replies: Iterable[Reply]) -> tuple[dict[str, Tensor], list[int]]:
+    """The sum of their messages, and the clients that sent one."""
+    totals: dict[str, Any] = defaultdict(float)
+    heard = []
+    for reply in filter(lambda reply: reply.message, replies):
+        heard.append(reply.client)
+        for key, value in reply.message.items():
+            totals[key] += value
+    return {key: torch.from_numpy(np.asarray(value)) for key, value in totals.items()}, heard
