@@ -72,6 +72,13 @@ def test_the_noise_found_is_what_the_exact_gaussian_formula_asks_for(epsilon):
     assert delta_at(noise) <= 1e-5 < delta_at(0.995 * noise)
 
 
+def test_the_clip_is_exact_on_a_long_update_of_equal_entries(train):
+    """As `signsgd` sends them. A running sum of their squares rounds the same way at every step."""
+    method = ["dp", spy(upload=lambda client, delta: torch.full_like(delta, 0.0137))]
+    run = train(counts=[2], model=lambda *shape: Still(*shape, 10**6), method=method, dp={"clip": 1, "noise": 0})
+    assert float(weights_of(run)["w"].double().norm()) == pytest.approx(1, rel=2e-6)
+
+
 def test_updates_are_clipped_as_a_whole_and_divided_by_all_the_clients(train):
     run = train(counts=[2, 40, 0, 0], model=Still, method=["dp", sending((3, 4), (0, 0.5))], dp={"clip": 1, "noise": 0})
     assert weights_of(run)["w"].tolist() == pytest.approx([0.15, 0.325])

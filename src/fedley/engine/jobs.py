@@ -205,8 +205,9 @@ def _weigh(turn: Turn, result: TurnResult, mean: RunningMean) -> None:
     elif method.mechanism:
         # After decoding, so that no codec, hook or rogue client can exceed the bound. The mean is of changes here,
         # since the rounding of a mean of models would not shrink with the bound.
-        clip, result.weight = method.mechanism.clip, 1.0
-        received.parameters.sub_(start).mul_(clip / max(clip, math.sqrt(result.squared_change)))
+        clip, change, result.weight = method.mechanism.clip, received.parameters.sub_(start), 1.0
+        # PyTorch sums pairwise. Its norms, like the trainers', do not, and can be off by 0.3% on a large model.
+        change.mul_(clip / max(clip, math.sqrt(change.square().sum())))
         mean.add(received, 1.0)
     elif weight:
         result.weight = weight
