@@ -9,6 +9,7 @@ from toys import Knobs, Stop, blobs, results_in, run, spy, stop_after, vector_of
 
 from fedley import Diverged, Refused
 from fedley.core.settings import Settings
+from fedley.engine import grouping, jobs
 from fedley.engine.messages import SENT_MODEL
 from fedley.engine.store import ClientStore
 from fedley.methods.fedasync import FedAsync
@@ -181,6 +182,14 @@ def test_only_the_models_in_flight_are_held(train, monkeypatch):
     monkeypatch.setattr(ClientStore, "put", watched)
     train(counts=[2] * 40, method="fedbuff", rounds=6, on_round=lambda _: sizes.append(len(held)), **CLOCK)
     assert sizes == [1, 2, 3, 3, 3, 0]
+
+
+def test_no_job_holds_the_states_of_all_the_clients_in_flight(train, monkeypatch):
+    sizes, time_clients = [], jobs.time_clients
+    monkeypatch.setattr(grouping, "GROUP_BYTES", 3 * 8)
+    monkeypatch.setattr(jobs, "time_clients", lambda *job: sizes.append(len(job[-1])) or time_clients(*job))
+    train(counts=[2] * 12, method="fedasync", trainer="eager", **CLOCK)
+    assert sizes == [3] * 4
 
 
 def test_a_run_resumes_and_extends_with_its_clients_in_flight(tmp_path):

@@ -85,7 +85,8 @@ class AsynchronousFederation(Federation):
         answering = [client for client in self._queue if client in self._answering]
         durations = dict.fromkeys(answering, 0.0)
         if self.data.conditions.has_clock:
-            groups = training_groups(self.plan, answering, self.sizes) if jobs.timing_trains(self.plan) else [answering]
+            # In groups even where nothing is trained, since a job holds all its clients' states.
+            groups = training_groups(self.plan, answering, self.sizes)
             for timed in self.executor.map(jobs.time_clients, self._stored(self.round, latest), self._inputs(groups)):
                 durations |= timed
         for client in self._queue:
