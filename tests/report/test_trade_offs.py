@@ -1,6 +1,7 @@
 import pytest
 from report.folders import make_study
 
+from fedley.methods.central import Central
 from fedley.report import study_tables, trade_offs
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_studies
@@ -28,6 +29,21 @@ def test_the_arms_that_nothing_beats_on_both_axes_are_marked(tmp_path):
     (panel,) = plot.figure.axes
     rings = [tuple(line.get_xydata()[0]) for line in panel.lines if line.get_markerfacecolor() == "none"]
     assert (rings, panel.get_xscale()) == ([(10, 80), (10, 80), (1000, 90)], "log")
+
+
+def test_an_arm_that_diverged_on_a_seed_neither_gets_a_ring_nor_takes_one_away(tmp_path):
+    arms = {"steady": sending(0.8, 100) * 2, "lucky": sending(0.9, 10) + sending(0.9, 10, status="diverged")}
+    (plot,) = drawn(trade_offs.network, compared(tmp_path, ({}, arms)))
+    assert [(row["method"], row["unbeaten"]) for row in plot.data] == [("steady", True), ("lucky", False)]
+    assert "diverged on some seed" in plot.caption
+
+
+def test_pooling_the_data_is_not_free_of_traffic_as_training_alone_is(tmp_path):
+    arms = {"dense": sending(0.9, 1000), "small": sending(0.8, 10), "local": sending(0.5, 0)}
+    arms["central"] = sending(0.95, 0, assumes=Central().assumptions())
+    (plot,) = drawn(trade_offs.network, compared(tmp_path, ({}, arms)))
+    assert {row["method"]: row["unbeaten"] for row in plot.data} == {"dense": True, "small": True, "local": True}
+    assert "pools the clients’ data" in plot.caption
 
 
 def test_the_front_of_an_error_runs_downward(tmp_path):

@@ -30,7 +30,8 @@ class Cost:
 
     def of(self, summary: Summary) -> float | None:
         values = [summary.get(key) for key in self.terms or [self.key]]
-        return None if None in values else float(sum(filter(None, values)))
+        unknown = None in values or (self.unit == "B" and _pools(summary))
+        return None if unknown else float(sum(filter(None, values)))
 
 
 TRAFFIC = Cost("traffic", "Traffic, up and down", "B", ("bytes_up", "bytes_down"))
@@ -57,6 +58,10 @@ class Trial:
     @property
     def score(self) -> float:
         return float(self.seeds[:, 1].mean())
+
+    @property
+    def diverged(self) -> bool:
+        return any(outcome.status == "diverged" for outcome in self.arm.outcomes)
 
 
 def costs(comparison: Comparison) -> Iterator[Plot]:
@@ -85,7 +90,11 @@ def compresses(comparison: Comparison) -> bool:
 
 
 def unbeaten(trials: Sequence[Trial]) -> list[Trial]:
-    """The Pareto front of the means, cheapest first: no other is as good on both axes and better on one."""
+    """The Pareto front of the means, cheapest first: no other is as good on both axes and better on one.
+
+    An arm that diverged on some seed takes no part, since its mean is that of its luckier seeds.
+    """
+    trials = [trial for trial in trials if not trial.diverged]
     points = [(trial.cost, -trial.setting.score.sign * trial.score) for trial in trials]
     front = [
         trial
@@ -93,6 +102,11 @@ def unbeaten(trials: Sequence[Trial]) -> list[Trial]:
         if not any(other != point and other[0] <= point[0] and other[1] <= point[1] for other in points)
     ]
     return sorted(front, key=lambda trial: trial.cost)
+
+
+def _pools(summary: Summary) -> bool:
+    """Whether it takes more than a model from the clients, yet counts no byte, as `central` does."""
+    return not summary.get("bytes_up") and "extra_uploads" in (summary.get("assumes") or {})
 
 
 def _spent(comparison: Comparison, cost: Cost) -> list[Cost]:
@@ -108,12 +122,13 @@ def _figure(comparison: Comparison, name: str, shown: Sequence[Cost], what: str,
     styles, arms_note = drawn_arms(comparison)
     height = 1.6 if len(rows) * len(shown) > 1 else 2.2
     figure, panels = panel_grid(len(rows), len(shown), height=height, share_x="col", share_y="row")
-    data = []
+    data, diverged = [], False
     for column, cost in enumerate(shown):
         amounts: list[float] = []
         for row, panel in zip(rows, panels[column :: len(shown)], strict=True):
             trials = _trials(row, cost.of)
             front = unbeaten(trials)
+            diverged |= any(trial.diverged for trial in trials)
             _draw(panel, trials, front, styles)
             if cost is EPSILON:
                 for trial in _trials(row, lambda summary: 0 if EPSILON.of(summary) is None else None):
@@ -142,6 +157,9 @@ def _figure(comparison: Comparison, name: str, shown: Sequence[Cost], what: str,
         f"The final score against {what}; {'down' if firsts[0].score.lower_is_better else 'up'} and left is better."
         f"{marks_note(comparison)} A ring marks a mean that no other beats on both axes, which few seeds can get wrong."
     )
+    caption += " A method that diverged on some seed gets no ring." * diverged
+    if any(cost.unit == "B" for cost in shown) and any(map(_pools, comparison.summaries)):
+        caption += " A method that pools the clients’ data has no bytes to show."
     caption += " A line joins one method’s settings." * any(len(row) > 1 for row in rows)
     yield Plot(name, figure, caption + note + rows_note + arms_note, data)
 
