@@ -26,7 +26,7 @@ VARIABLES = [
     ("`FEDLEY_DATA`", "a folder in which [named data sets](data.md#named-data-sets) are looked for first"),
     ("`FEDLEY_CACHE`", "where the [cache](data.md#the-cache) is kept"),
     ("`FEDLEY_NATIVE`", "`0` turns the [compiled trainer](performance.md#the-trainers) off"),
-    ("`RAY_ADDRESS`", "the [cluster](cluster.md) to join if `address` is unset"),
+    ("`RAY_ADDRESS`", "the [cluster](performance.md#a-ray-cluster) to join if `address` is unset"),
     ("`CC`", "the C compiler for that path; `cc` if unset"),
 ]
 
@@ -104,9 +104,8 @@ def parts() -> Iterator[str]:
     yield (
         "A method is parts joined by `+`, of which no two may hold the same [role](extending.md#hooks). A part's "
         "setting is given as\n`--set fedprox.mu=0.1`, in a config file's table `[fedprox]`, or in Python as "
-        '`fedprox={"mu": 0.1}`. Formulas and departures\nare in [methods](methods.md), '
-        "[continual methods](continual-methods.md), [FedLBW](fedlbw.md), [FedEAS](fedeas.md) and "
-        "[generators](generators.md).\nThe policies and controls that are matched to FedEAS, such as `uniform`, also "
+        '`fedprox={"mu": 0.1}`. Another page helps you to\n[choose a method](methods.md). '
+        "The policies and controls that are matched to FedEAS, such as `uniform`, also "
         "read the table `[fedeas]`, unless their own sets the key."
     )
     for kind in ("methods", "generators"):

@@ -141,7 +141,7 @@ def test_a_grid_has_the_local_bits_after_losing_a_node(cluster, board):
 
 
 def test_the_manual(cluster, private):
-    printed = follow(ROOT / "docs" / "cluster.md", private, Path(sys.executable).parent)
+    printed = follow(ROOT / "docs" / "performance.md", private, Path(sys.executable).parent)
     assert "Using 2 workers on a cluster of 2 nodes." in printed
 
 

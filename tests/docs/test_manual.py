@@ -17,7 +17,7 @@ from fedley.methods import registered
 from fedley.papers.preset import shipped_presets
 
 #: Their examples need a clean install, a notebook, a cluster or Flower, and run in those tests.
-RUN_ELSEWHERE = {"tutorial.md", "extending.md", "predict.md", "cluster.md", "flower.md", "molecules.md"}
+RUN_ELSEWHERE = {"tutorial.md", "extending.md", "files.md", "performance.md", "flower.md", "molecules.md"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -34,7 +34,7 @@ def test_extending_runs_as_a_notebook(cell, monkeypatch):
 
 
 def test_the_predicting_example_runs(cell):
-    (example,) = examples("predict.md")
+    (example,) = examples("files.md")
     assert len(cell(example)["found"].labels) == 359
 
 

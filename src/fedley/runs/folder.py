@@ -81,7 +81,7 @@ def standing(folder: Path, identity: Identity) -> Standing:
     if "data_digest" in differences and "version" not in stored:
         raise Refused(
             f"{folder} holds a run of Fedley 0.1.0, and the data's content differs. If you have not changed the data, "
-            "this version reads it otherwise, as docs/data.md explains under “Runs of release 0.1.0”. The run still "
+            "this version reads it otherwise, as docs/files.md explains under “Runs of release 0.1.0”. The run still "
             "reports and predicts. Choose another --out to train it again, or install 0.1.0 to go on with it."
         )
     if differences:
