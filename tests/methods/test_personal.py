@@ -103,6 +103,19 @@ def test_ditto_s_pull_is_toward_the_model_received(train):
     torch.testing.assert_close(own_tensors(ditto, 0), weights_of(prox), rtol=0, atol=1e-6)
 
 
+@pytest.mark.parametrize(("epochs", "rates"), [(1, [1]), (2, [1, 0.5]), (4, [1, 0.75, 0.5, 0.25])])
+def test_finetuning_s_rate_falls_by_quarters(train, epochs, rates):
+    """With one batch a pass, the order of the samples plays no part."""
+    seen = []
+    watcher = spy(prepare=lambda client: seen.extend([client.samples.inputs(), client.samples.targets()]))
+    run = train(counts=[32], model="linear", method=["finetune", watcher], finetune={"epochs": epochs}, lr=0.2)
+    weight, bias = (weights_of(run)[name].requires_grad_() for name in ("1.weight", "1.bias"))
+    for rate in rates:
+        slopes = torch.autograd.grad(nn.functional.cross_entropy(seen[0] @ weight.T + bias, seen[1]), (weight, bias))
+        weight, bias = weight - 0.2 * rate * slopes[0], bias - 0.2 * rate * slopes[1]
+    torch.testing.assert_close(own_tensors(run, 0), {"1.weight": weight, "1.bias": bias})
+
+
 def test_finetuning_for_no_epoch_scores_the_global_model(train):
     plain, none, tuned = train(**SKEWED), *(train(method="finetune", finetune={"epochs": n}, **SKEWED) for n in (0, 1))
     assert none.summary["per_client"] == plain.summary["per_client"]

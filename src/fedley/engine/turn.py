@@ -116,9 +116,9 @@ class Turn:
             hooks = StepHooks(objective, *map(self.hooks, ("penalty", "gradients", "after_step")))
         return LocalWork(self.start, batches, config, pull, hooks, self._key(f"train {self._fits}"))
 
-    def train_plainly(self, samples: Samples, epochs: int | None, pull: float) -> None:
+    def train_plainly(self, samples: Samples, epochs: int | None, pull: float, lr_factor: float) -> None:
         """Train on the data's own loss, with no part's hooks. It counts as work done, but not among `steps`."""
-        config = self.group.config
+        config = replace(self.group.config, lr=lr_factor * self.group.config.lr)
         if epochs is not None:
             config = replace(config, epochs=epochs, local_steps=None)
         if len(samples) and epochs != 0:

@@ -44,7 +44,7 @@ class ClientSide(Protocol):
     def model(self) -> Network: ...
     def frozen(self, snapshot: Tensor) -> Network: ...
     def fit(self) -> None: ...
-    def train_plainly(self, samples: Samples, epochs: int | None, pull: float) -> None: ...
+    def train_plainly(self, samples: Samples, epochs: int | None, pull: float, lr_factor: float) -> None: ...
     def generate(self, asker: str, label: int, count: int) -> Tensor | None: ...
     def once(self, key: str, make: Callable[[], Kept]) -> Kept: ...
 
@@ -172,12 +172,12 @@ class Client(_TurnContext):
         """Train `model` as in an ordinary round, with every part's hooks. For a holder of `round`."""
         self._turn.fit()
 
-    def train(self, samples: Samples, epochs: int | None = None, pull: float = 0.0) -> None:
+    def train(self, samples: Samples, epochs: int | None = None, pull: float = 0.0, lr_factor: float = 1.0) -> None:
         """Train `model` further on the data's own loss, with no part's hooks, for the run's usual length or `epochs`.
 
-        `pull` adds (pull/2)·‖parameters − received parameters‖² to the loss.
+        `pull` adds (pull/2)·‖parameters − received parameters‖² to the loss, and `lr_factor` multiplies the rate.
         """
-        self._turn.train_plainly(samples, epochs, pull)
+        self._turn.train_plainly(samples, epochs, pull, lr_factor)
 
     def spend(self, samples: float) -> None:
         """Put work on the simulated clock, as the samples that it could have trained on in that time."""
