@@ -40,7 +40,9 @@ def test_method_keeps_the_contract(method):
     check_contract(method, local_steps=2, **CHEAP)
 
 
-@pytest.mark.parametrize("method", ["fedbuff+fedeas+replay+fedlbw", "fedasync+scaffold+fedper+topk", "oort"])
+@pytest.mark.parametrize(
+    "method", ["fedbuff+fedeas+replay+fedlbw", "fedasync+scaffold+fedper+topk", "oort", "power-of-choice+topk"]
+)
 def test_method_keeps_the_contract_on_a_clock(method):
     check_contract(method, local_steps=2, **CHEAP | ON_A_CLOCK)
 

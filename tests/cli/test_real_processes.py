@@ -51,11 +51,19 @@ def is_gone(process):
     return True
 
 
+KILLS = [(moment, "scaffold+replay") for moment in MOMENTS]
+KILLS += [("during a save", method) for method in ("fedasync+topk", "oort+qsgd")]
+
+
 @pytest.mark.parametrize(
-    "moment", [pytest.param(moment, marks=() if moment == "during a save" else pytest.mark.slow) for moment in MOMENTS]
+    ("moment", "method"),
+    [
+        pytest.param(*kill, marks=pytest.mark.slow) if kill != ("during a save", "scaffold+replay") else kill
+        for kill in KILLS
+    ],
 )
-def test_pitfall_09_kill_9_then_resume_equals_an_unbroken_run(tmp_path, train, moment):
-    settings, out = SETTINGS | {"method": "scaffold+replay"}, tmp_path / "killed"
+def test_pitfall_09_kill_9_then_resume_equals_an_unbroken_run(tmp_path, train, moment, method):
+    settings, out = SETTINGS | {"method": method}, tmp_path / "killed"
     command = [sys.executable, "-c", KILLED_AT, *map(str, MOMENTS[moment]), "run", *flags(settings), "--out", out]
     killed = subprocess.run([*command, "--device", "cpu"], capture_output=True, check=False)
     assert killed.returncode == -signal.SIGKILL, killed.stderr

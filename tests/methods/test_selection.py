@@ -42,6 +42,12 @@ def test_polling_costs_downloads_four_bytes_each_and_a_forward_pass(train):
     assert record["simulated_seconds"] == pytest.approx((MODEL + 2 + 4) + (6 + MODEL))
 
 
+def test_candidates_that_drop_out_pay_for_their_downloads(train):
+    settings = {"counts": [6] * 10, "model": Knobs, "participation": 0.3, "dropout": 0.999}
+    (record,) = train(method="power-of-choice", **settings).rounds
+    assert (record["bytes_down"], record["bytes_up"]) == (6 * MODEL, 0)
+
+
 def test_clients_are_drawn_in_proportion_to_their_weights():
     rng, weights = np.random.default_rng(0), np.array([1.0, 0, 3, 6])
     draws = np.array([draw_by_weight(rng, np.arange(4), weights, 9) for _ in range(2000)])

@@ -172,7 +172,8 @@ class Federation:
                     self.notes[key] = [*self.notes.get(key, []), result.client]  # type: ignore[misc]
                 if own_round:
                     self._log.add(result)
-        if self._selecting and not self._polled.keys().isdisjoint(clients):
+        # If no candidate answers, nothing shows whether the poll needs the model, and it is taken to.
+        if self._selecting and (not clients or not self._polled.keys().isdisjoint(clients)):
             self.totals.bytes_down += (asked - len(clients)) * self.model.layout.shared_bytes(broadcast.weights)
         self.totals.simulated_seconds += choose_schedule(self.plan.settings, in_round).wait(durations, asked)
 
