@@ -3,6 +3,10 @@
 A client is trained only once its update is due, from the model that it downloaded. So the server holds the models
 in flight and no update but those of the round. A client whose update is in the buffer rests until the step, so its
 state cannot change in between, and a round's cohort is known from its start.
+
+Dropout and outages are drawn for the round in which a client is asked, so an outage's length counts steps. The client
+also takes that round's learning rate. The order of arrival must be known beforehand, so on a clock some turns are
+computed twice, once only to time them (`jobs.timing_trains`).
 """
 
 from collections.abc import Callable, Iterator, Mapping

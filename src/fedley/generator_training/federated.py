@@ -1,4 +1,8 @@
-"""Training a generator by FedAvg over a stream's clients, as the engine trains any other model."""
+"""Training a generator by FedAvg over a stream's clients, as the engine trains any other model.
+
+Each client that is asked takes `local_steps` with a fresh Adam, and `steps` counts those of all rounds. There is no
+moving average.
+"""
 
 import copy
 import math

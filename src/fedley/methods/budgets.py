@@ -1,4 +1,7 @@
-"""How many synthetic samples each client makes of each class, from class counts alone. None of it needs PyTorch."""
+"""How many synthetic samples each client makes of each class, from class counts alone. None of it needs PyTorch.
+
+On a share s of a data set, β·√s keeps the synthetic share that β gives on the whole.
+"""
 
 import math
 from collections.abc import Callable

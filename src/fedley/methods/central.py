@@ -1,6 +1,8 @@
 """A reference, not a federated method: what the same model reaches with all the clients' data in one place.
 
 A round is `epochs` passes over all of it, whatever `participation` is. Nothing travels, so nothing is lost or late.
+
+Rogue clients are ignored, but the wrong labels of noisy ones stay wrong.
 """
 
 from fedley.parts.part import Part

@@ -4,6 +4,8 @@
 
 Departure: v starts as the global model of the client's first round, not as the initial model, and until then the
 client is scored with the global one. The two agree when everyone takes part in round 1.
+
+v trains on the samples that the other parts chose, replayed ones included, but with none of their terms in its loss.
 """
 
 from pydantic import Field

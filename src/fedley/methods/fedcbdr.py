@@ -12,6 +12,9 @@ the logits of a client's old classes by τ_old and the others by τ_new:
 Departures: clients send Gram matrices and then scores, which give the leverage that the paper gets from an SVD of
 rotated features; draws are without replacement; and where the paper's memory grows with each task, a client keeps
 its earliest-drawn samples up to the common budget.
+
+Where task orders differ, few clients may share a task. A pool with no more samples than the features' rank gives each a
+leverage of 1, and so a uniform draw.
 """
 
 import numpy as np

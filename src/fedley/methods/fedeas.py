@@ -7,6 +7,8 @@ A client generates once, when it is first asked, and its weight still counts rea
 Departures: the generator is the run's (`gaussian` by default) where the paper has a pretrained DDPM. In a continual
 stream N is that of the client's current task, so it generates once for each; C and H are over that task's classes,
 or with `classes = "reached"` over all so far, which replays them with no stored sample.
+
+The paper's full text and code were not available, so what they leave open is our choice.
 """
 
 from fedley.methods.filling import Budgeted

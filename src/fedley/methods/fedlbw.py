@@ -2,6 +2,13 @@
 
 Departures: the proxy is the stream's reserve, held out of the training data, where the authors' code draws
 it from the test set; L_k has a floor; and in a continual stream the proxy holds only the classes reached.
+
+The paper's convergence bound has a bias term G²(ρ − 1), where ρ says how far the weights are from equal. We did not
+have its formula, so no note bears that name. Both natural readings are bounded by δ, the least L over the greatest:
+
+    1 ≤ m·Σw² ≤ m·max w ≤ 1/δ
+
+The bound assumes that δ stays away from 0, which a rogue client or a model that fits the proxy breaks.
 """
 
 import math

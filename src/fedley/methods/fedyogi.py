@@ -1,4 +1,7 @@
-"""FedYogi (Reddi et al., 2021): FedAdam with v ← v − (1 − b₂)·Δ²·sign(v − Δ²), so that v changes gradually."""
+"""FedYogi (Reddi et al., 2021): FedAdam with v ← v − (1 − b₂)·Δ²·sign(v − Δ²), so that v changes gradually.
+
+Departure: v starts at 0, as in the authors' code, where the paper starts it at ε² or more.
+"""
 
 from torch import Tensor
 

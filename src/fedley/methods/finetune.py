@@ -1,7 +1,7 @@
 """FedAvg with fine-tuning: to be scored, each client trains a copy of the global model on its own data.
 
-The copy is then dropped, so the rounds are those of the method without this part. In a continual stream, a client
-tunes on its current task alone.
+The copy is then dropped, so the rounds are those of the method without this part. In a continual stream, a client tunes
+on its current task alone. Tuning uses the data's own loss, with no other part's terms, and counts as evaluation.
 
 The four quarters of the steps take 1, ¾, ½ and ¼ of the run's first rate, each with a fresh optimiser. At a constant
 rate the copy ends wherever its last batches pushed it, which cost 2 to 5 points on Fashion-MNIST's validation data.

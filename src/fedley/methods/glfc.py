@@ -7,9 +7,11 @@ q is the label, with σ(teacher's logits) for the teacher's classes outside the 
 the first term at full weight; with nothing to replay, w = 1. Clients replay herded exemplars, and a proxy server
 picks the teacher (shared/proxy.py).
 
-Departures: BCE is summed over classes; clients are told when a task ends, with no entropy test; updates are
-weighted by size; the memory is always filled; and the proxy rebuilds prototypes in batches, keeps only the last
-iterate of each, and starts afresh in each stage.
+Departures: BCE is summed over classes, not averaged, so that the common `lr` suits it; clients are told when a task
+ends, with no entropy test; updates are weighted by size; and the memory is always filled, where the paper keeps
+⌊memory/classes⌋ of each class. The proxy rebuilds images in batches and vectors in closed form, keeps only the last
+iterate of each, and starts afresh in each stage. `proxy_clients` is our addition. Where task orders differ, the proxy
+picks one teacher for all clients, by all of a stage's prototypes.
 """
 
 from torch import Tensor

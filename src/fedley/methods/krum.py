@@ -1,6 +1,8 @@
 """Krum (Blanchard et al., 2017): take the update that is closest to its m − f − 2 nearest others.
 
 Tolerating f bad updates takes m ≥ 2f + 3. Fewer than three have no neighbours to be judged by, and are averaged.
+
+Departure: in a round with too few updates, f falls to the most that they allow, and the note `tolerated` gives it.
 """
 
 from collections.abc import Sequence

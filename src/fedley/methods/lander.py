@@ -12,11 +12,11 @@ A linear layer, trained and averaged beside the model, maps features to a, in th
 for the teacher's o classes and the n reached. The server's generator (shared/synthesis.py) takes each sample's anchor
 through a layer that is drawn anew for each batch. Its own terms are the mismatch in batch norm and 5·Bound.
 
-Departures: the anchors are random unless the user brings text embeddings, which are then centred and scaled; the
-linear layer takes plain SGD steps at the run's rate; updates are weighted by size; the generator is smaller and
-makes fewer samples, with no warm-up, augmentation or learnt normalisation, and its student matches only logits; the
-teacher's outputs travel with the samples in place of the teacher; and a stage ends on its last model, not on that of
-its lowest loss.
+Departures: the anchors are random unless the user brings text embeddings, which are then centred and scaled; the linear
+layer takes plain SGD steps at the run's rate; updates are weighted by size; the cross-entropy takes in any class that
+another part replays; the generator is smaller and makes fewer samples, with no warm-up, augmentation or learnt
+normalisation, and its student matches only logits; the teacher's outputs travel with the samples in place of the
+teacher; and a stage ends on its last model, not on that of its lowest loss.
 """
 
 import math

@@ -12,8 +12,9 @@ Clients draw fresh samples at every step, and the teacher labels them. With feat
 
 The first stage uses plain cross-entropy.
 
-Departures: the generator is smaller; updates are weighted by size; only pictures are blurred, with no padding; and
-the teacher's classes are all those reached, even a client's current ones.
+Departures: the generator is smaller; updates are weighted by size; only pictures are blurred, with no padding; the
+first cross-entropy takes in any class that another part replays; and the teacher's classes are all those reached, even
+a client's current ones.
 """
 
 import math

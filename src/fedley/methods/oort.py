@@ -7,8 +7,9 @@ R is the round, L_k the last one in which k was asked, t_k its duration, and Û 
 percentile of the durations, which the pacer raises when the utility stalls. The constants are the authors' code's.
 
 Departures: the losses are those of the downloaded model, where the authors gather them during training, and so they
-take no simulated time. No spare clients are asked. A client that was asked and never heard gets the mean utility.
-Everything restarts at each stage, since the clients' data has changed.
+take no simulated time. The server is told each client's size and speed, and whose link is up. No spare clients are
+asked. A client that was asked and never heard gets the mean utility. Everything restarts at each stage, since the
+clients' data has changed.
 """
 
 import math

@@ -15,6 +15,9 @@ Departures: atoms' features are categories, which have no mean. So a prototype i
 sent as it is in each round of its stage, and the server trains the last layer alone. The client's memory is the run's,
 shared evenly by the groups, and in a multi-label task by the samples with and without a positive. β is 0.5, not 0.01.
 The server shortens the move that its Adam steps make to the length with the least L_server, which thus never rises.
+Taken whole, as in the authors' code, that move about triples the loss on molecules.
+
+At the default radius most molecules cover only themselves, and the choice among those is random.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,8 @@
 
 The memory is filled as a task ends, at random and as evenly over classes as the client's data allows. Where tasks are
 domains, a class counts anew in each, or the latest domain would crowd out all earlier ones.
+
+With several labels a sample, its class is its rarest positive label, so the memory holds mostly positives.
 """
 
 import numpy as np

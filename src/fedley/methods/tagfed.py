@@ -13,8 +13,14 @@ that task's own model on them and returns its logits, and the client trains agai
 Without task ids a client runs all its sub-models and takes the highest σ(z).
 
 Departures: the losses are summed over classes; the features are the input of the head, and the server's models are
-small MLPs; pruning takes equal steps, and freed weights restart from their initial values; the mask's Adam restarts
-with each spell of training; clients train on their own samples only; and the main scores use no task ids.
+small MLPs that make 2 passes a round, not 20; pruning takes equal steps, one a round, and freed weights restart from
+their initial values; the mask's Adam restarts with each spell of training; clients train on their own samples only; and
+the main scores use no task ids. Where tasks are domains, the stages left stand for the tasks left, so if they recur
+some weights are never used. Where task orders differ, the server keeps each task's model for the clients that come to
+it later.
+
+Pruning that is left when a task ends is not followed by training. A client that is never heard in a stage has no
+sub-model for that task.
 """
 
 from dataclasses import dataclass

@@ -7,8 +7,9 @@ Between stages the server trains a generator against the frozen global model, an
 
     L_client = CE(the current task's logits, y) + λ·KD_τ(the teacher's classes, on synthetic samples)
 
-Departures: the generator is smaller, makes fewer samples and is not meta-learnt; nothing is augmented, so the
-teacher's logits travel with the samples in place of the teacher; and the samples cover all classes reached.
+Departures: the generator is smaller, makes fewer samples and is not meta-learnt; nothing is augmented, so the teacher's
+logits travel with the samples in place of the teacher; the samples cover all classes reached, even a client's current
+ones; and the cross-entropy takes in any class that another part replays.
 """
 
 import torch

@@ -1,4 +1,7 @@
-"""The coordinate-wise trimmed mean (Yin et al., 2018). Tolerating f bad updates takes more than 2f."""
+"""The coordinate-wise trimmed mean (Yin et al., 2018). Tolerating f bad updates takes more than 2f.
+
+Departure: in a round with too few updates, f falls to the most that they allow, and the note `tolerated` gives it.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,10 @@
 """A part that gives differential privacy, and what the other parts of its method may then do.
 
 Both lists below name what is allowed, so that a new hook or a new view of the clients is refused until it is added.
+
+A client's own state, such as a personal head or the residual of error feedback, does not weaken the guarantee. Whatever
+it is, the client adds nothing to a round with probability 1 − q, by a fresh draw, and otherwise a vector no longer than
+the clip. The accounting takes the worst such vector in every round.
 """
 
 from collections.abc import Sequence

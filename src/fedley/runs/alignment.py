@@ -1,4 +1,7 @@
-"""How far the server's proxy is from the clients' data."""
+"""How far the server's proxy is from the clients' data.
+
+A small sample inflates the distance, so compare only proxies of one size, under one model.
+"""
 
 from typing import Any
 

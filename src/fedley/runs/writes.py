@@ -1,4 +1,7 @@
-"""What a function of the user's writes to, such as a log or a cache. A change there is no edit of the code."""
+"""What a function of the user's writes to, such as a log or a cache. A change there is no edit of the code.
+
+A write through another name, as after `log = LOG`, is not seen, so the next call counts as an edit.
+"""
 
 import dis
 import re

@@ -1,4 +1,9 @@
-"""What is wrong with the clients, and how fast they are. It follows from the seed alone, never from the method."""
+"""What is wrong with the clients, and how fast they are. It follows from the seed alone, never from the method.
+
+Noisy and rogue clients are drawn apart, so a client can be both. Wrong labels are drawn once, and the reserve, the test
+set and the stream's counts keep the true ones. A rogue replaces only its parameters: its buffers, its size and its
+messages are honest.
+"""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""Scores that are a mean over samples, such as accuracy, for tasks and for clients. docs/streams.md defines them."""
+"""Scores that are a mean over samples, such as accuracy, for tasks and for clients. docs/reports.md lists them.
+
+A client's score is Σ n_c·r_c / Σ n_c, for its n_c training samples of class c and the model's score r_c on that class.
+Real sites and domains differ in more than labels, so there a client is scored on test rows of its own.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""A transformers vision model as a function from pictures to features."""
+"""A transformers vision model as a function from pictures to features.
+
+Pictures are stretched by bicubic resizing, with no crop. The features are the pooled output, or the first token if the
+checkpoint has no trained pooler.
+"""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence

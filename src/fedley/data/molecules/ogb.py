@@ -1,6 +1,10 @@
 """The Open Graph Benchmark's molecule archives, such as pcba.zip, packed or not.
 
 The graphs are built again from the SMILES, since scaffolds and fingerprints need those anyway.
+
+The SMILES and the outcomes come from mapping/mol.csv.gz, which OGB's own loader does not open. The validation molecules
+are left out. The real pcba.zip has never been read: the tests use a mock, from which OGB's loader gets the same graphs,
+outcomes and splits.
 """
 
 from collections.abc import Sequence

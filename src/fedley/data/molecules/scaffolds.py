@@ -2,6 +2,8 @@
 
 The scaffolds are halved again and again, by 2-means on their molecules' mean fingerprints. So finer domains lie within
 coarser ones, and one test split serves every number of them.
+
+Outcomes play no part, but test molecules do, so that the unseen scaffolds of a given split have a domain.
 """
 
 from collections.abc import Sequence

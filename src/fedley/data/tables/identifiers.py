@@ -1,4 +1,11 @@
-"""Which column says whose row it is. This is the only place that guesses, and docs/data.md states its rule."""
+"""Which column says whose row it is. This is the only place that guesses.
+
+A column is a repeated identifier if at least a twentieth of the rows repeat an earlier value, and its name is:
+
+    a word for an individual with a mark (patient_id, subject#), over 5 values or more
+    that word alone (subject), over 21 values or more that each have a digit
+    any other id (ID, MRN, lesion_id), but not a category's (zip_id), over 21 values or more
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""A client's memory of real samples, and the ways of filling it."""
+"""A client's memory of real samples, and the ways of filling it.
+
+If two parts of one method keep samples, each has the whole of `memory`.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,8 @@
-"""How much gradient went into a client's update."""
+"""How much gradient went into a client's update.
+
+FedNova and SCAFFOLD divide an update by the round's rate times this total, to read a mean gradient off it. Weight
+decay, clipping and augmentation count as part of that gradient. Adam's update is no such sum of gradients.
+"""
 
 from fedley.core.errors import Refused
 from fedley.parts.context import Context

@@ -1,4 +1,7 @@
-"""Teachers: a frozen global model, and the classes that had been reached when it was frozen."""
+"""Teachers: a frozen global model, and the classes that had been reached when it was frozen.
+
+A teacher's outputs are computed once, on each image as it is stored, so `augment` does not move them.
+"""
 
 import numpy as np
 import torch
