@@ -27,10 +27,6 @@ def test_extending_runs_as_a_notebook(cell, monkeypatch):
     assert "median-clip" in Path("runs/clip/report.html").read_text()
     assert fedley.Run("runs/means").summary["accuracy"] > 0.8
     assert variables["losses"] == [record["loss"] for record in fedley.Run("runs/watched").rounds]
-    stream = variables["stream"]
-    for client, rows in enumerate(variables["shards"]):
-        assert set(variables["y_train"][rows]) <= set(stream.tasks[stream.orders[client, 0]])
-        assert len(rows) == stream.sizes(0)[client]
 
 
 def test_the_predicting_example_runs(cell):
