@@ -72,6 +72,7 @@ METHODS = _FIRST | {
     "float16": "fedley.methods.float16:Float16",
     "lander": "fedley.methods.lander:LANDER",
     "local": "fedley.methods.local:Local",
+    "medley": "fedley.methods.medley:Medley",
     "mfcl": "fedley.methods.mfcl:MFCL",
     "oort": "fedley.methods.oort:Oort",
     "power-of-choice": "fedley.methods.power_of_choice:PowerOfChoice",

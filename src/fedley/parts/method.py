@@ -39,9 +39,9 @@ _NEWER_HOOKS = (
 
 
 class Method:
-    def __init__(self, parts: Sequence[Part], generator: Part | None = None) -> None:
+    def __init__(self, parts: Sequence[Part], generator: Part | None = None, ingredients: Sequence[Part] = ()) -> None:
         self.name = "+".join(part.name for part in parts)
-        self.parts = tuple(sorted([*parts, *filter(None, [generator])], key=lambda part: part.name))
+        self.parts = tuple(sorted([*parts, *ingredients, *filter(None, [generator])], key=lambda part: part.name))
         self._holders = {hook: [part for part in self.parts if part.holds(hook)] for hook in HOOKS}
         #: The names of the parts that act at every local step.
         self.step_parts = [part.name for hook in (*STEP_HOOKS, "local_passes") for part in self._holders[hook]]

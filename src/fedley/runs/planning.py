@@ -60,7 +60,7 @@ def make_plan(request: Request, population: Population, alone: bool = False) -> 
 def draft_plan(request: Request, population: Population) -> Plan:
     """Without the checks that need all clients' data, or the server's."""
     settings, dataset, stream = population.settings, population.dataset, population.stream
-    method = build_method(request)
+    method = build_method(request, population)
     if method.pools:
         settings = settings.model_copy(update=_NO_NETWORK)
     # On a cluster the GPUs are the workers', and this machine need have none.

@@ -5,20 +5,33 @@ from typing import Any
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.validation import validated
+from fedley.data.dataset import vocabulary_of
 from fedley.methods import LATER_NAMES, find_part, registered
+from fedley.models import GINS
 from fedley.parts.method import Method
 from fedley.parts.part import Part
+from fedley.parts.recipe import Recipe
+from fedley.runs.population import Population
 from fedley.runs.request import Request
 
 
-def build_method(request: Request) -> Method:
+def build_method(request: Request, population: Population | None = None) -> Method:
     parts = [build_part(entry, request.tables) for entry in request.parts]
-    generator = None
-    if _needs_generator(parts):
+    ingredients, generator = _ingredients(parts, request, population), None
+    if _needs_generator([*parts, *ingredients]):
         generator = build_part(request.generator, request.tables, "generator")
         if not generator.holds("generate"):
             raise Refused(f"The generator {generator.name} has no `generate` hook. Give it one.")
-    method = Method(parts, generator)
+    try:
+        method = Method(parts, generator, ingredients)
+    except Refused as refusal:
+        if not ingredients:
+            raise
+        name = next(part.name for part in parts if isinstance(part, Recipe))
+        raise Refused(
+            f"{refusal} {name} stands for {'+'.join(part.name for part in ingredients)} here; leave some out with "
+            f"--set {name}.without=NAME+NAME."
+        ) from None
 
     # One config may serve several methods, so it may set a part that this one lacks, but not wrongly.
     used = {part.name for part in method.parts}
@@ -33,9 +46,29 @@ def build_method(request: Request) -> Method:
     return method
 
 
+def _ingredients(parts: Sequence[Part], request: Request, population: Population | None) -> list[Part]:
+    """Those of the recipes among the parts, less any that the method names itself or that the data rules out."""
+    tasks, found = len(population.stream.tasks) if population else request.settings.tasks, {}
+    for recipe in (part for part in parts if isinstance(part, Recipe)):
+        for name, settings in recipe.ingredients(has_tasks=tasks > 1).items():
+            part = build_part(name, {name: settings | request.tables.get(name, {})})
+            if all(name != other.name for other in parts) and (population is None or _suits(part, population)):
+                found[name] = part
+    return list(found.values())
+
+
+def _suits(part: Part, population: Population) -> bool:
+    dataset = population.dataset
+    if part.uses_generator and (vocabulary_of(dataset.encoding) or population.settings.model in GINS):
+        return False
+    return dataset.target.has_classes or not (part.needs_one_class or part.uses_generator)
+
+
 def tables_read(request: Request, *, idle_generator: bool = True) -> set[str]:
     """The names under which the request's parts take settings. A request names a generator even if none is needed."""
     parts = [find_part(entry) if isinstance(entry, str) else entry for entry in request.parts]
+    kinds = [part if isinstance(part, type) else type(part) for part in parts]
+    parts += [find_part(name) for kind in kinds if issubclass(kind, Recipe) for name in kind.names()]
     if idle_generator or _needs_generator(parts):
         generator = request.generator
         parts.append(find_part(generator, "generator") if isinstance(generator, str) else generator)

@@ -1,0 +1,16 @@
+"""Fedley's own recipe. docs/medley.md says how it was chosen, and `fedley reproduce medley` tests it."""
+
+from typing import ClassVar
+
+from fedley.parts.recipe import Ingredients, Recipe
+
+_ALWAYS: Ingredients = {"fedeas": {"classes": "reached"}, "fedacg": {}, "ema": {"window": 0.2}}
+
+
+class Medley(Recipe):
+    """Fedley's recipe: fedeas, fedacg and ema, with refit on one task or replay on several."""
+
+    name = "medley"
+
+    static: ClassVar[Ingredients] = _ALWAYS | {"refit": {}}
+    continual: ClassVar[Ingredients] = _ALWAYS | {"replay": {}}
