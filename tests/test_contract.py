@@ -68,3 +68,7 @@ def test_method_keeps_the_contract_with_adapters(method):
 def test_method_keeps_the_contract_with_convolutions(method):
     norm = "group" if method == "dp" else "batch"
     check_contract(method, model="resnet8", norm=norm, local_steps=2, batch_size=8, eval_every=2, **CHEAP)
+
+
+def test_medley_keeps_the_contract_on_one_task():
+    check_contract("medley", tasks=1, model="linear", alpha=1, local_steps=2, refit={"passes": 2})
