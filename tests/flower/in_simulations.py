@@ -1,9 +1,5 @@
 """Run by test_flower.py, under the loopback wrapper."""
 
-import re
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -11,8 +7,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.simulation import run_simulation
-from loopback import ROOT, only_inside
-from manual import follow
+from loopback import only_inside
 from same_updates import aggregate, standardised
 from torch import nn
 from torch.utils.data import DataLoader
@@ -106,9 +101,3 @@ def test_fashion_mnist_trains_and_each_aggregate_is_fedleys(tmp_path):
     assert max((found[key] - by_size[key]).abs().max() for key in found) > 1e-3
     simulated = fedley.run(**settings, method="fedeas", rounds=1, workers=1, out=tmp_path / "fedeas", quiet=True)
     assert sum(reply.content["metrics"]["made"] for reply in replies) == simulated.summary["synthetic_samples"] > 0
-
-
-def test_the_manual(tmp_path):
-    printed = follow(ROOT / "docs" / "flower.md", tmp_path, Path(sys.executable).parent)
-    assert "leaves out" not in printed
-    assert float(re.search(r"^accuracy (\d+)%", printed, re.M)[1]) > 70

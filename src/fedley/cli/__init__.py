@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedley.cli import budget, catalogue, doctor, generator, predict, report, runs, studies
+from fedley.cli import budget, catalogue, deploy, doctor, generator, predict, report, runs, studies
 from fedley.cli.exits import with_exit_status
 from fedley.cli.flags import GroupedCommand
 from fedley.core.version import VERSION
@@ -31,6 +31,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "stream": runs.stream,
     "budget": budget.budget,
     "predict": predict.predict,
+    "deploy": deploy.deploy,
     "list": catalogue.list_,
     "doctor": doctor.doctor,
 }

@@ -38,12 +38,12 @@ def draw_missing(
     say: Callable[[str], None],
 ) -> float:
     """Returns how much longer these workers would have taken had nothing been kept."""
-    wanted = (order for orders in executor.map(_wanted, shared, groups) for order in orders)
+    wanted = (order for orders in executor.map(wanted_orders, shared, groups) for order in orders)
     costs = dict(generator.batches_for(server, wanted))
     missing = [batch for batch, seconds in costs.items() if seconds is None]
     total, began = len(missing) * generator.batch_size, time.monotonic()
     shown = began
-    for count, _ in enumerate(executor.map(_draw, shared[0], missing), 1):
+    for count, _ in enumerate(executor.map(draw_batch, shared[0], missing), 1):
         done, now = count * generator.batch_size, time.monotonic()
         if now - shown >= SECONDS_BETWEEN_LINES and done < total:
             say(f"generating {done:,}/{total:,}  ({format_seconds((now - began) / done * (total - done))} left)")
@@ -51,7 +51,7 @@ def draw_missing(
     return sum(filter(None, costs.values())) / executor.size
 
 
-def _wanted(plan: Plan, shared: tuple[Broadcast, str, str], inputs: list[TurnInput]) -> list[Order]:
+def wanted_orders(plan: Plan, shared: tuple[Broadcast, str, str], inputs: list[TurnInput]) -> list[Order]:
     broadcast, name, hook = shared
     group, part, orders = TurnGroup(plan.runtime, broadcast), plan.method.part(name), []
     for given in inputs:
@@ -61,7 +61,7 @@ def _wanted(plan: Plan, shared: tuple[Broadcast, str, str], inputs: list[TurnInp
     return orders
 
 
-def _draw(plan: Plan, broadcast: Broadcast, batch: Order) -> None:
+def draw_batch(plan: Plan, broadcast: Broadcast, batch: Order) -> None:
     (generator,) = plan.method.using("generate")
     assert isinstance(generator, DrawsBatches)
     context = Context(plan.data, generator.name, broadcast.round, broadcast.stage, broadcast.reached, batch[0], {})

@@ -8,6 +8,7 @@ from fedley.records.run import REPORT, STREAM, Run
 from fedley.report import privacy, run_facts
 from fedley.report.page import Block, Folded, Paragraph, Section, Tiles, write_page
 from fedley.report.run_weights import weight_blocks
+from fedley.report.site_facts import site_blocks
 from fedley.report.stream_facts import StreamFacts
 from fedley.report.table import ReportTable
 from fedley.report.wording import flattened, percent, setting_value
@@ -30,6 +31,7 @@ def write_run_report(run: Run, *, charts: bool = True) -> Path:
     if (run.folder / STREAM).is_file():
         stream = StreamFacts(run.stream)
         subtitle += f"; {stream.shape}"
+        sections += [Section("Sites", site_blocks(run_facts.summary_so_far(run)))]
         sections += _stream_sections(run, stream, charts)
     sections += [
         Section("Costs", _costs(run)),
@@ -121,4 +123,5 @@ def _data(run: Run) -> list[Block]:
 
 def _settings(run: Run) -> list[Block]:
     rows = [(key, setting_value(value)) for key, value in flattened(run.config).items() if key != "format"]
-    return [ReportTable((), rows, "To repeat this run: fedley run config.toml --out NEW")]
+    command = "deploy" if "deployment" in run_facts.summary_so_far(run) else "run"
+    return [ReportTable((), rows, f"To repeat this run: fedley {command} config.toml --out NEW")]

@@ -1,0 +1,1 @@
+"""A run across real sites. `apps` alone imports Flower: all else speaks in bytes, through `link.Link`."""

@@ -1,0 +1,202 @@
+"""The executor whose workers are real sites. A client's job goes to that client's site, and the server's half stays."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fedley.core.errors import RunFailed
+from fedley.deploy.documents import Agreement, Terms
+from fedley.deploy.replies import STATE, TurnReply, frozen_size
+from fedley.deploy.roster import Roster
+from fedley.deploy.scores import Tally
+from fedley.deploy.suspects import Suspects
+from fedley.engine import generation, jobs, prediction
+from fedley.engine.federation import Federation
+from fedley.engine.messages import LOCAL_TENSORS, Broadcast, TurnInput, TurnResult
+from fedley.engine.plan import Plan
+from fedley.engine.turn import TurnGroup, taking_turn
+from fedley.training.hardware import training_precision
+from fedley.updates.weights import RunningMean
+
+Read = TypeVar("Read")
+#: Called with the round, the site, what it was asked to do, and why that came to nothing.
+OnDropout = Callable[[int, str, str, str], None]
+
+
+class SiteFederation(Federation):
+    deployed = True
+    executor: "SiteExecutor"
+
+    def available(self) -> list[int]:
+        return [client for client in super().available() if self.executor.is_connected(client)]
+
+    def durations(self) -> NDArray[np.float64]:
+        """As each site's last reply took."""
+        return np.array([*map(self.executor.seconds, range(len(self.sizes)))])
+
+    def rehearse(self, result: TurnResult) -> None:
+        """Have the parts receive a reply on copies of their states, since only they know what their messages hold."""
+        for part in self.plan.method.using("receive"):
+            trial = copy.copy(self)
+            trial.states, trial.notes, trial.seconds = {part.name: self.states[part.name].copy()}, {}, {}
+            weights = self.model.weights().clone()
+            try:
+                part.receive(trial._server(part, "receive"), self._reply(result, part.name))
+            finally:
+                self.model.load(weights)
+
+
+class SiteExecutor:
+    """A site that gives no good reply yields no result, which the engine takes for a dropout."""
+
+    #: What the sites were sent for the last evaluation.
+    last_scored: Broadcast
+
+    def __init__(
+        self, plan: Plan, folder: Path, roster: Roster, agreement: Agreement, suspects: Suspects, on_dropout: OnDropout
+    ) -> None:
+        self._plan, self._roster, self._agreement = plan, roster, agreement
+        self._suspects, self._on_dropout, self._frozen = suspects, on_dropout, frozen_size(plan)
+        self.federation = SiteFederation(plan, self, folder)
+        #: By client, its tally in the last evaluation.
+        self.tallies: dict[int, Tally] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self._agreement.members)
+
+    def start(self, workers: int) -> None:
+        """The sites start their own nodes."""
+
+    def bind(self, plan: Plan, warn: Callable[[str], None]) -> None:
+        """Each site makes its own plan."""
+
+    def is_connected(self, client: int) -> bool:
+        return self._roster.is_connected(self._agreement.members[client].name)
+
+    def seconds(self, client: int) -> float:
+        members = self._agreement.members
+        return self._roster.seconds.get(members[client].name, 0.0) if client < len(members) else 0.0
+
+    def map(self, function: Callable[..., Any], shared: Any, work: Iterable[Any]) -> Iterator[Any]:
+        if function in (generation.wanted_orders, generation.draw_batch):
+            # Sites share no cache to fill, so each draws as it takes its samples.
+            return iter(())
+        known: dict[object, Callable[[Any, list[Any]], Iterator[Any]]] = {
+            jobs.train_clients: self._train,
+            jobs.run_hook: self._run_hook,
+            prediction.predict: self._score,
+        }
+        if function not in known:
+            raise RunFailed(f"The job {function.__name__} cannot be run at real sites.")
+        return known[function](shared, list(work))
+
+    def _train(
+        self, broadcast: Broadcast, groups: list[list[TurnInput]]
+    ) -> Iterator[tuple[list[TurnResult], RunningMean]]:
+        plan, inputs = self._plan, [given for group in groups for given in group]
+        turns = TurnGroup(plan.runtime, broadcast)
+
+        @torch.no_grad()
+        def read(client: int, document: dict[str, Any]) -> tuple[list[TurnResult], RunningMean]:
+            reply, mean = TurnReply.model_validate(document), RunningMean()
+            result = reply.result(client, self.seconds(client))
+            with (
+                training_precision(plan.device, plan.settings.precision),
+                taking_turn(turns, TurnInput(client)) as turn,
+            ):
+                turn.notes, turn.seconds = result.notes, result.seconds
+                turn.seed_globals("report")
+                sent = reply.upload(turn)
+                result.bytes_up += sent.nbytes if sent else 0
+                jobs.take_in(turn, result, sent, mean)
+            if result.weight:
+                self.federation.rehearse(result)
+            return [result], jobs.as_change(plan, broadcast, mean)
+
+        # The states of parts that weigh updates are the server's own.
+        found = self._ask("train", {"step": "train"}, replace(broadcast, server_states={}), inputs, read)
+        good, fewest = [client for client, ((result,), _) in found.items() if not result.fault], self._roster.fewest
+        # Under a privacy mechanism, no site's update may decide whether the others' count.
+        if 0 < len(good) < min(fewest, len(inputs)) and not plan.method.mechanism:
+            for client, ((result,), _) in found.items():
+                few = f"Fewer sites gave a good reply than min-replies, {fewest}."
+                self._drop(broadcast, client, "train", "Its update is not finite." if result.fault else few)
+            return iter(())
+        return iter(found.values())
+
+    def _run_hook(
+        self, shared: tuple[Broadcast, str, str, bool], groups: list[list[TurnInput]]
+    ) -> Iterator[list[TurnResult]]:
+        broadcast, name, hook, _ = shared
+
+        def read(client: int, document: dict[str, Any]) -> TurnResult:
+            result = TurnReply.model_validate(document).result(client, self.seconds(client))
+            if result.fault:
+                return replace(result, messages={}, states={})
+            return replace(result, weight=1.0, messages={name: result.messages[name]})
+
+        inputs, task = [given for group in groups for given in group], f"{name}.{hook}"
+        yield [*self._ask(task, {"step": "hook", "hook": shared[1:]}, broadcast, inputs, read).values()]
+
+    def _score(self, query: prediction.Query, work: list[tuple[Any, TurnInput]]) -> Iterator[Tally | tuple[()] | None]:
+        """None says that the model has blown up, which no site can say alone."""
+
+        def read(client: int, document: dict[str, Any]) -> Tally | None:
+            if document.get("diverged"):
+                return None
+            tally = Tally.model_validate(document)
+            tally.check(self._agreement.members[client], self._plan.dataset.target)
+            return tally
+
+        inputs, request = [given for _, given in work], {"step": "score", "with_tasks": query.with_tasks}
+        found = self._ask("score", request, query.broadcast, inputs, read)
+        tallies = {client: tally for client, tally in found.items() if tally}
+        if len(tallies) < len(found) and not any(tally.samples for tally in tallies.values()):
+            return iter([None] * len(inputs))
+        for client in found.keys() - tallies.keys():
+            self._drop(query.broadcast, client, "score", "The model's outputs on its samples are huge or not finite.")
+        if not query.with_tasks:
+            self.tallies, self.last_scored = tallies, query.broadcast
+        return (tallies.get(given.client, ()) for given in inputs)
+
+    def _ask(
+        self,
+        task: str,
+        request: dict[str, Any],
+        broadcast: Broadcast,
+        inputs: list[TurnInput],
+        read: Callable[[int, dict[str, Any]], Read],
+    ) -> dict[int, Read]:
+        """In the order of `inputs`, however the replies came."""
+        agreement = self._agreement
+        common = {"run": agreement.run, "places": agreement.places, "format": agreement.format}
+        trained, requests, client_of = self._plan.stream.is_trained.tolist(), dict[str, Any](), dict[str, int]()
+        for given in inputs:
+            member = agreement.members[given.client]
+            client_of[member.name] = given.client
+            requests[member.name] = request | {
+                "terms": Terms(**common, client=given.client, member=member, trained=trained),
+                "broadcast": vars(broadcast),
+                "given": vars(given) | {"states": {}},
+                "state": given.states.get(LOCAL_TENSORS, {}).get(STATE),
+                "frozen": self._frozen,
+            }
+        self._suspects.note(None)
+        found, causes = self._roster.exchange(requests, lambda name, document: read(client_of[name], document))
+        causes |= self._suspects.left_out(broadcast.round, task)
+        found = {name: reply for name, reply in found.items() if name not in causes}
+        if request["step"] != "score":
+            self._suspects.note((broadcast.round, task), sorted(found))
+        for name, cause in sorted(causes.items()):
+            self._drop(broadcast, client_of[name], task, cause)
+        return {client: found[name] for name, client in client_of.items() if name in found}
+
+    def _drop(self, broadcast: Broadcast, client: int, task: str, cause: str) -> None:
+        self._on_dropout(broadcast.round, self._agreement.members[client].name, task, cause)

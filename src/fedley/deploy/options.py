@@ -1,0 +1,49 @@
+"""What the server's run config and a site's node config hold."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedley.core.config import flatten
+from fedley.core.validation import validated
+
+MOST_SITES = 10_000
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def read(cls, config: Mapping[str, object]) -> Self:
+        return validated(cls, flatten(config))
+
+
+class ServerOptions(_Options):
+    """Flower's config has no null, so empty text stands for no file."""
+
+    out: str = Field(description="The run folder, on the server.")
+    sites: int = Field(ge=1, le=MOST_SITES, description="How many sites the run has room for, and waits for at first.")
+    timeout: float = Field(600.0, gt=0, le=1e7, description="The seconds that the server waits for a site.")
+    min_replies: int = Field(2, ge=1, description="The fewest replies that the server makes a round of.")
+    proxy: str = Field("", description="The server's own labelled samples, for a method such as fedlbw.")
+    test_data: str = Field("", description="The server's own test set, to score the final model on too.")
+    exact_medians: bool = Field(True, description="If false, gaps take the median of the sites' medians.")
+    max_reply_mb: float = Field(1000.0, gt=0, description="The largest reply that the server reads, in megabytes.")
+
+    @property
+    def fewest(self) -> int:
+        return min(self.min_replies, self.sites)
+
+
+class SiteOptions(_Options):
+    data: str = Field(description="The site's own data, in any form that Fedley reads.")
+    name: str | None = Field(None, description="The site's name; that of its file or folder if unset.")
+    test_data: str | None = Field(None, description="Its own test set, in place of a held-out fifth.")
+    state: str = Field("fedley-state", description="The folder for its states and its model.")
+    device: str = Field("auto", description="auto, cpu, cuda, cuda:N or mps.")
+
+    @classmethod
+    def read(cls, config: Mapping[str, object]) -> Self:
+        """A node may serve other apps too, so it may have other keys."""
+        return super().read({key: value for key, value in flatten(config).items() if key in cls.model_fields})

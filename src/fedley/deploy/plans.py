@@ -1,0 +1,137 @@
+"""The plan of a site, which has its own samples alone, and that of the server, which has only their counts."""
+
+import hashlib
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedley.core.errors import Refused
+from fedley.core.graph_features import ATOM_FEATURES, BOND_FEATURES
+from fedley.core.stream_settings import STREAM_SHAPE
+from fedley.core.text import counted
+from fedley.data.dataset import Dataset, Split
+from fedley.data.graphs import Graphs, starts_of
+from fedley.deploy.documents import Agreement, Format, Terms
+from fedley.deploy.holdings import Holding
+from fedley.deploy.rules import AT_THE_SITES
+from fedley.deploy.scores import SiteScoring
+from fedley.engine.plan import Plan
+from fedley.runs.checks import check_plan, plan_warnings
+from fedley.runs.defaults import default_model, training_defaults
+from fedley.runs.planning import draft_plan
+from fedley.runs.population import Population
+from fedley.runs.request import Request
+from fedley.streams.build import build_stream
+from fedley.streams.stream import RESERVE, Stream
+from fedley.targets import Multilabel, read_target
+from fedley.targets.scoring import Holdout
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SiteStream(Stream):
+    """It has one client's rows, which need not show every class that is trained on."""
+
+    trained: tuple[bool, ...] = ()
+
+    @cached_property
+    def is_trained(self) -> NDArray[np.bool_]:
+        return np.array(self.trained)
+
+
+class ServerPlan(Plan):
+    @cached_property
+    def scoring(self) -> SiteScoring:
+        test = self.dataset.test
+        return SiteScoring(Holdout(self.stream, test.truth, test.labels, test.sites, "test", True), self.dataset.target)
+
+
+def site_plan(request: Request, holding: Holding, terms: Terms) -> Plan:
+    is_test, member = holding.is_test(terms.member), terms.member
+    train, test = (
+        replace(holding.split(rows, member.classes, terms.format.encoding), sites=np.full(len(rows), terms.client))
+        for rows in (np.flatnonzero(~is_test), np.flatnonzero(is_test))
+    )
+    names = tuple(member.name if client == terms.client else "another site" for client in range(terms.places))
+    population = _population(request, _dataset(member.name, member.digest, terms.format, train, test, names))
+    stream = SiteStream(**_fields(population.stream), trained=tuple(terms.trained))
+    return draft_plan(request, replace(population, stream=stream))
+
+
+def server_plan(request: Request, agreement: Agreement, proxy: Split | None) -> ServerPlan:
+    """The proxy is the reserve. The sites' rows follow it, and have a class and an owner but no inputs."""
+    form, members = agreement.format, agreement.members
+    blank, every_class = _blank(form), np.arange(len(form.classes))
+
+    def stand_ins(own: Split, counts: list[list[int]]) -> Split:
+        labels = np.concatenate([own.labels, *(every_class.repeat(each) for each in counts)])
+        owners = np.repeat([RESERVE, *range(len(counts))], [len(own), *map(sum, counts)])
+        return replace(own, labels=labels, sites=owners)
+
+    train, test = (
+        stand_ins(proxy or blank, [each.train for each in members]),
+        stand_ins(blank, [m.test for m in members]),
+    )
+    if test.targets is not None:
+        test = replace(test, targets=np.broadcast_to(test.targets, (len(test), test.targets.shape[1])))
+    names = (*(each.name for each in members), *["(did not join)"] * (agreement.places - len(members)))
+    digest = hashlib.sha256(agreement.run.encode())
+    for array in proxy.arrays().values() if proxy else ():
+        digest.update(array.tobytes())
+    dataset = _dataset(counted(len(members), "site"), digest.hexdigest(), form, train, test, names)
+    notes = (
+        f"{len(train) - len(proxy or ()):,} training and {len(test):,} test samples, at the sites that hold them.",
+        *([f"The server has a proxy set of {counted(len(proxy), 'sample')}."] if proxy else []),
+        *agreement.notes,
+    )
+    request = replace(
+        request, settings=request.settings.model_copy(update={"data": AT_THE_SITES, "checkpoint_every": 1})
+    )
+    if request.settings.tasks > 1 and not dataset.target.has_classes:
+        raise Refused(f"Real sites make tasks of classes only, and the target is {dataset.target.name}. Set tasks = 1.")
+    population = _population(request, replace(dataset, notes=notes))
+    plan = ServerPlan(**_fields(draft_plan(request, population)))
+    # A site that joins late changes the stream, and the run stays the same one.
+    plan.identity = replace(plan.identity, digests=plan.identity.digests | {"stream_digest": agreement.run})
+    check_plan(plan)
+    plan.warnings = (*population.warnings, *plan_warnings(plan))
+    return plan
+
+
+def _dataset(name: str, digest: str, form: Format, train: Split, test: Split, sites: tuple[str, ...]) -> Dataset:
+    mean, std = np.array(form.mean, np.float32), np.array(form.std, np.float32)
+    classes, target = tuple(form.classes), read_target(form.target)
+    return Dataset(
+        name, train, test, classes, target, mean, std, digest, form.encoding, sites, pretrained=form.pretrained
+    )
+
+
+def _population(request: Request, dataset: Dataset) -> Population:
+    settings, train, target = request.settings.model_copy(update={"reserve": 0.0}), dataset.train, dataset.target
+    stream = replace(
+        build_stream(settings, train.labels, dataset.classes, dataset.sites, train.sites),
+        target=target.name,
+        assays=len(target.outputs) if isinstance(target, Multilabel) else None,
+        molecules=train.graphs is not None,
+    )
+    shape = {key: stream.settings[key] for key in STREAM_SHAPE if stream.settings[key] is not None}
+    settings = settings.model_copy(update={"model": default_model(settings, dataset)})
+    defaults, warnings = training_defaults(settings, dataset)
+    return Population(settings.model_copy(update=shape | defaults), dataset, stream, tuple(warnings))
+
+
+def _blank(form: Format) -> Split:
+    """No sample, but one row of zeros in each array, which shows its shape."""
+    target, graphs = read_target(form.target), None
+    dtype = "float32" if "backbone" in form.encoding else form.encoding["dtype"]
+    if "smiles_column" in form.encoding:
+        atoms, bonds = np.zeros((1, len(ATOM_FEATURES)), np.uint8), np.zeros((0, len(BOND_FEATURES)), np.uint8)
+        graphs = Graphs(atoms, bonds, np.zeros((0, 2), np.uint16), starts_of([1]), starts_of([0]))
+    targets = None if target.has_classes else np.zeros((1, len(target.outputs)))
+    return Split(np.zeros((1, *form.shape), dtype), np.zeros(0, np.int64), targets=targets, graphs=graphs)
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}

@@ -1,0 +1,83 @@
+"""What only makes sense in a simulation: the parts that are refused, and the settings that are refused or dropped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedley.core.errors import Refused, unknown_name
+from fedley.core.settings import PROXY_KEYS, Settings
+from fedley.parts.asynchronous import Asynchronous
+from fedley.parts.method import Method
+from fedley.parts.part import Part
+from fedley.report.scores import BY_KEY
+
+#: Stands for the data in a deployed run's config.
+AT_THE_SITES = "<at the sites>"
+#: Why each group of settings is dropped.
+DROPPED = {
+    "each site holds its own data": ("stream", "alpha", "skew", "classes_per_client", "min_samples"),
+    "no site gives samples to the server, whose proxy is a file of its own": ("reserve", *PROXY_KEYS, "score_on"),
+    "real sites fail, err and lag by themselves": (
+        *("dropout", "outage", "outage_length", "stragglers", "noisy_clients", "label_noise", "rogue_clients"),
+        *("rogue_scale", "link_speed", "compute_speed", "speed_spread", "deadline"),
+    ),
+    "Flower runs the jobs, and every round is saved": ("workers", "engine", "address", "gpu_share", "checkpoint_every"),
+    "each site names its own in its node config": ("data", "test_data", "device"),
+}
+REFUSED = {
+    "rotations": "makes up domains by turning the pictures",
+    "domain_column": "makes tasks of domains, which real sites cannot agree on yet",
+    "classes": "picks some classes by looking at all the data",
+}
+
+
+def obstacle(part: Part) -> str | None:
+    """Why a part cannot run at real sites, as words to follow its name."""
+    assumed = part.assumptions()
+    if part.pools:
+        return "trains on all sites' data in one place"
+    if isinstance(part, Asynchronous):
+        return "orders the updates by a simulated clock"
+    if "leak" in assumed:
+        return "may have seen the sites' data"
+    if part.holds("generate") and "proxy_data" in assumed:
+        return "hands the server's real samples to the sites"
+    return None
+
+
+def check_deploys(method: Method) -> None:
+    for part in method.parts:
+        if reason := obstacle(part):
+            why = f" ({leak})" if (leak := part.assumptions().get("leak")) else ""
+            kind = "generator" if part.holds("generate") else "method"
+            raise Refused(f"{part.name} is for simulations only: it {reason}{why}. Choose another {kind}.")
+
+
+def needs_proxy(method: Method) -> bool:
+    return "proxy_data" in method.assumptions()
+
+
+def deployed_values(values: Mapping[str, Any], settings: Settings) -> tuple[dict[str, Any], list[str]]:
+    """A config's values as real sites take them, and a sentence for each group that had an effect and is dropped."""
+    for key, reason in REFUSED.items():
+        if getattr(settings, key) is not None:
+            raise Refused(f"{key} is for simulations only: it {reason}. Leave it out.")
+
+    if settings.score not in ("auto", *BY_KEY):
+        raise unknown_name("score", settings.score, ["auto", *BY_KEY])
+
+    def had_effect(key: str) -> bool:
+        idle = {"alpha": None, "data": None, "reserve": 0}.get(key, Settings.model_fields[key].default)
+        return key in values and getattr(settings, key) != idle
+
+    notes = []
+    for reason, keys in DROPPED.items():
+        if named := [f"{key} = {getattr(settings, key)}" for key in keys if had_effect(key)]:
+            notes.append(f"Dropped {', '.join(named)}: {reason}.")
+    dropped = {"sites", "client_column", "clients", *(key for keys in DROPPED.values() for key in keys)}
+    if settings.score == "simulated_seconds":
+        dropped.add("score")
+        notes.append("Dropped score = simulated_seconds: real sites have no simulated clock.")
+    kept = {key: value for key, value in values.items() if key not in dropped}
+    if settings.client_column:  # a site's own file may still have it
+        kept["ignore_columns"] = ",".join(filter(None, [settings.ignore_columns, settings.client_column]))
+    return kept | {"reserve": 0.0}, notes

@@ -1,0 +1,244 @@
+"""The server's side of a deployed run: gather the sites, agree with them, take the usual rounds, write the folder."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from fedley.core.config import read_config
+from fedley.core.display import Display
+from fedley.core.errors import Diverged, FedleyError, Refused, some_of
+from fedley.core.files import read_json, write_json
+from fedley.core.text import counted
+from fedley.data.dataset import Split
+from fedley.deploy import membership
+from fedley.deploy.agreeing import agree
+from fedley.deploy.documents import Agreement, Document
+from fedley.deploy.executor import SiteExecutor
+from fedley.deploy.holdings import Holding, read_holding
+from fedley.deploy.link import Link
+from fedley.deploy.options import ServerOptions
+from fedley.deploy.plans import ServerPlan, server_plan
+from fedley.deploy.roster import Roster
+from fedley.deploy.rules import check_deploys, needs_proxy
+from fedley.deploy.suspects import Suspects
+from fedley.engine.loop import RoundLoop
+from fedley.engine.messages import Broadcast
+from fedley.engine.prediction import output_scores
+from fedley.records.run import ADAPTER, CONFIG, Run
+from fedley.report.run_report import write_run_report
+from fedley.runs import folder as folders
+from fedley.runs.progress import watching_rounds
+from fedley.runs.recipe import build_method
+from fedley.runs.request import read_request
+from fedley.runs.results import is_complete, write_results
+from fedley.targets.scoring import Holdout
+from fedley.training.hardware import worker_conditions
+
+DEPLOYMENT, DEPLOYMENT_FORMAT = "deployment.json", 1
+
+
+class _Record(Document):
+    """The content of deployment.json."""
+
+    format: int = DEPLOYMENT_FORMAT
+    agreement: Agreement
+    #: By name, why a site takes no part.
+    misfits: dict[str, str] = Field({})
+    #: The round, the site, what it was asked to do, and why that came to nothing.
+    dropouts: list[tuple[int, str, str, str]] = Field([])
+
+
+class _Joined(Exception):
+    """A site has joined, so the run goes on from its checkpoint with a new plan."""
+
+
+def serve(config: Path, options: ServerOptions, link: Link, display: Display, charts: bool = True) -> Run:
+    """Take the run in `options.out` from wherever it has come to."""
+    deployment = _Deployment(config, options, Roster(link, options, display.warn), display)
+    with folders.locked(deployment.folder), folders.explaining_shortage(deployment.folder), worker_conditions():
+        deployment.run()
+        write_run_report(run := Run(deployment.folder), charts=charts)
+    if run.summary["status"] == "diverged":
+        raise Diverged(
+            f"The run diverged, so it has no score: {run.summary['reason']}. Write the app again with a lower lr "
+            f"than {run.config['lr']:g}, and start a new run."
+        )
+    return run
+
+
+class _Deployment:
+    def __init__(self, config: Path, options: ServerOptions, roster: Roster, display: Display) -> None:
+        """What can be refused without the sites is refused here."""
+        self._options, self._roster, self._display = options, roster, display
+        self._suspects = Suspects(options.fewest)
+        self.folder = Path(options.out).expanduser().absolute()
+        if (self.folder / CONFIG).exists() and not (self.folder / DEPLOYMENT).exists():
+            raise Refused(f"{self.folder} holds another run or an app. Choose another out in the run config.")
+        self._request = read_request(read_config(config))
+        check_deploys(method := build_method(self._request))
+        if needs_proxy(method) and not options.proxy:
+            raise Refused(
+                f"{method.name} needs labelled samples on the server. Name their file as proxy in the run config."
+            )
+        if options.test_data and not method.has_global_model:
+            raise Refused(f"With {method.name} the server has no whole model to score. Leave its test-data out.")
+        self._proxy, self._test = self._read(options.proxy), self._read(options.test_data)
+
+    def run(self) -> None:
+        options, roster, path = self._options, self._roster, self.folder / DEPLOYMENT
+        if path.exists():
+            try:
+                self._record = _Record(**read_json(path, DEPLOYMENT_FORMAT))
+            except ValidationError:
+                raise Refused(f"{path} is damaged. Restore it, or choose another out in the run config.") from None
+            if self._is_complete():
+                self._display.say(f"{self.folder} already holds this run.")
+                return None
+            roster.members = {member.name: member.digest for member in self._record.agreement.members}
+            roster.misfits = dict(self._record.misfits)
+        self._display.say(f"Waiting for {counted(len(roster.members) or options.sites, 'site')}.")
+        roster.gather()
+        if not path.exists():
+            name, declared = re.sub(r"[^\w+.-]+", "-", self.folder.name), self._request.settings.target == "multiclass"
+            self._record = _Record(agreement=agree(roster, options, name, declared))
+        while True:
+            try:
+                return self._train(self._plan())
+            except _Joined:
+                pass
+            except Exception as error:
+                if isinstance(error, FedleyError | OSError | MemoryError) or not self._suspects.try_next(error):
+                    raise
+                self._record.dropouts = [
+                    each for each in self._record.dropouts if each[:3] not in self._suspects.cleared
+                ]
+
+    def _is_complete(self) -> bool:
+        plan = self._plan()
+        try:
+            return is_complete(self.folder, plan, {})
+        except Refused as refusal:
+            cause = str(refusal).partition(" Choose another --out")[0]
+            raise Refused(f"{cause} For a new run, choose another out in the run config.") from None
+
+    def _read(self, path: str) -> Holding | None:
+        settings = self._request.settings.model_copy(update={"data": path})
+        return read_holding(replace(self._request, settings=settings)) if path else None
+
+    def _samples(self, holding: Holding | None, called: str) -> Split | None:
+        """The server's own, in the agreed form."""
+        if holding is None:
+            return None
+        form, truth = self._record.agreement.format, holding.truth
+        try:
+            membership.check_traits(holding.traits, self._record.agreement.traits)
+            classes = membership.places_among(form.classes, truth.outputs) if truth.kind.has_classes else [0]
+            return holding.split(np.arange(len(holding.labels)), classes, form.encoding)
+        except Refused as refusal:
+            raise Refused(f"The server's {called} does not fit the sites' data. {refusal}") from None
+
+    def _plan(self) -> ServerPlan:
+        return server_plan(self._request, self._record.agreement, self._samples(self._proxy, "proxy"))
+
+    def _train(self, plan: ServerPlan) -> None:
+        folder, record, display = self.folder, self._record, self._display
+        if test := self._samples(self._test, "test-data"):
+            plan.spec.check_token_ids(test.inputs, "The server's test-data")
+        self._roster.members = {member.name: member.digest for member in record.agreement.members}
+        executor = SiteExecutor(plan, folder, self._roster, record.agreement, self._suspects, self._drop)
+        federation = executor.federation
+        loop = RoundLoop(federation, folder)
+        record.dropouts = [each for each in record.dropouts if each[0] <= federation.round]
+        self._save()
+        folders.begin(folder, plan)
+        loop.rewind()
+        display.say(f"Sites: {some_of(self._roster.members, 10)}.")
+        with watching_rounds(plan, folder, federation.round, display, None) as show:
+
+            def after_round(line: dict[str, Any]) -> None:
+                self._suspects.note(None)
+                show(line)
+                if line["round"] < loop.last_round and self._admit(line["round"] + 1):
+                    raise _Joined
+
+            divergence = loop.run(after_round)
+        self._save()
+        known = self._known_at_sites(plan, executor, None if divergence else test)
+        write_results(folder, federation, loop, divergence, {}, display.warn, known)
+        if not plan.method.has_global_model:  # it lacks what the sites keep
+            shutil.rmtree(folder / ADAPTER, ignore_errors=True)
+
+    def _admit(self, round: int) -> bool:
+        roster, agreement = self._roster, self._record.agreement
+        roster.poll()
+        before = len(agreement.members)
+        for name in sorted(roster.described.keys() - roster.members.keys()):
+            try:
+                membership.admit(roster.described[name], agreement, round)
+            except Refused as refusal:
+                roster.turn_away(name, str(refusal))
+            else:
+                roster.misfits.pop(name, None)
+                self._display.say(f"{name} joins from round {round}.")
+        return len(agreement.members) > before
+
+    def _drop(self, round: int, site: str, task: str, cause: str) -> None:
+        self._display.warn(f"Round {round}: left out {site} ({task}). {cause}")
+        if (entry := (round, site, task, cause)) not in self._record.dropouts:
+            self._record.dropouts.append(entry)
+        self._save()
+
+    def _save(self) -> None:
+        self._record.misfits = dict(self._roster.misfits)
+        write_json(self.folder / DEPLOYMENT, self._record.model_dump(mode="json"), durable=True)
+
+    def _known_at_sites(self, plan: ServerPlan, executor: SiteExecutor, test: Split | None) -> dict[str, Any]:
+        """The summary's entries that the server's own plan and store cannot give."""
+        record, tallies = self._record, list(executor.tallies.values())
+        sites = []
+        for client, member in enumerate(record.agreement.members):
+            own = executor.tallies[client].scores if client in executor.tallies else {}
+            scores = {key: value for key, value in own.items() if key not in ("b10", "client_mean")}
+            sizes = {"train_samples": sum(member.train), "test_samples": sum(member.test)}
+            sites.append({"name": member.name, "joined": member.joined, **sizes, "scores": scores})
+        known: dict[str, Any] = {
+            "train_samples": sum(site["train_samples"] for site in sites),
+            **{
+                key: fmean([getattr(each, key) for each in tallies] or [0])
+                for key in ("memory_samples", "memory_bytes")
+            },
+            "deployment": {
+                "run": record.agreement.run,
+                "sites": sites,
+                "exchange": record.agreement.exchange,
+                "misfits": record.misfits,
+                "dropouts": record.dropouts,
+                "server_test": test and _scores_on(test, plan, executor.last_scored),
+            },
+        }
+        if tallies:
+            trainers = sorted({each.trainer for each in tallies})
+            known |= {"trainer": ", ".join(trainers), "trainer_reason": None, "compiled": trainers == ["compiled"]}
+            if not plan.dataset.target.has_classes:
+                known["constant_scores"] = plan.scoring.pool(tallies, of_constant=True)
+        return known
+
+
+def _scores_on(test: Split, plan: ServerPlan, final: Broadcast) -> dict[str, Any]:
+    """Of the global model that the sites scored last."""
+    network, predictor = plan.runtime.network, plan.method.holder("predictor")
+    network.load(final.weights)
+    network.reach(final.reached)
+    state = final.server_states[predictor.name] if predictor else {}
+    outputs = output_scores(network, predictor, state, plan.data.source(test).everything())
+    scoring = plan.dataset.target.scoring(Holdout(plan.stream, test.truth, test.labels, None, "test", False))
+    (whole,) = scoring.assignments()
+    scores = scoring.evaluate([(whole, outputs.float().cpu().numpy())], final.stage).scores
+    kept = {key: value for key, value in scores.items() if key not in ("b10", "client_mean", "seen_score")}
+    return {"test_samples": len(test), "scores": kept}

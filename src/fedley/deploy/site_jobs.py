@@ -1,0 +1,112 @@
+"""The engine's jobs, as a site runs them on its own samples and its own state."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedley.core.errors import Refused
+from fedley.deploy.documents import Terms
+from fedley.deploy.holdings import Holding, moments_of
+from fedley.deploy.plans import site_plan
+from fedley.deploy.replies import TurnReply, frozen_size
+from fedley.deploy.scores import Tally
+from fedley.deploy.site_states import SiteStates
+from fedley.engine import jobs
+from fedley.engine.federation import Federation
+from fedley.engine.messages import Broadcast, TurnInput, TurnResult
+from fedley.engine.plan import Plan
+from fedley.engine.prediction import Query, predict
+from fedley.engine.turn import TurnGroup, taking_turn
+from fedley.executors.pool import Pool
+from fedley.parts.state import State
+from fedley.records.run import CHECKPOINT, MODEL
+from fedley.runs.fine_tuning import export_adapters
+from fedley.runs.model_file import save_model
+from fedley.runs.request import Request
+from fedley.runs.results import client_memory, constant_scores
+from fedley.targets import Regression
+from fedley.targets.scoring import Assignment
+from fedley.training.hardware import training_precision, worker_conditions
+from fedley.updates.weights import Weights
+
+
+def run_job(asked: dict[str, Any], request: Request, holding: Holding, terms: Terms, folder: Path) -> dict[str, Any]:
+    plan, states = site_plan(request, holding, terms), SiteStates(folder)
+    weights = Weights(*(vector.to(plan.device) for vector in asked["broadcast"]["weights"]))
+    broadcast = Broadcast(**asked["broadcast"] | {"weights": weights})
+    given = TurnInput(**asked["given"] | {"states": states.load(asked["state"])})
+    with worker_conditions():
+        own = plan.runtime.network.weights()
+        if [*map(len, own)] != [*map(len, weights)] or not np.isclose(frozen_size(plan), asked["frozen"], 1e-6, 0):
+            raise Refused("Its model is not the server's. Install the same versions of PyTorch and of the model.")
+        if asked["step"] == "score":
+            return _score(plan, Query(broadcast, asked["with_tasks"], True), given, folder)
+        if asked["step"] == "train":
+            result, more = _train(plan, broadcast, given)
+        else:
+            name, hook, in_round = asked["hook"]
+            (result,), more = jobs.run_hook(plan, (broadcast, name, hook, in_round), [given]), {}
+    if result.states and result.fault is None:
+        more["state"] = states.save(given.states | result.states, broadcast.round, asked["state"])
+    return dict(TurnReply.of(result, **more))
+
+
+@torch.no_grad()
+def _train(plan: Plan, broadcast: Broadcast, given: TurnInput) -> tuple[TurnResult, dict[str, Any]]:
+    group = TurnGroup(plan.runtime, broadcast)
+    with training_precision(plan.device, plan.settings.precision), taking_turn(group, given) as turn:
+        turn.fit()
+        result, sent = jobs.hand_in(turn)
+        if sent is None or result.fault:
+            return result, {}
+        network = turn.model()
+        update: dict[str, Any] = {
+            name: network.layout.shared_part(vector, name) for name, vector in network.weights()._asdict().items()
+        }
+        if sent.encoded is not None:
+            update["parameters"] = sent.encoded
+        return result, {"update": update, "pull": turn.pull}
+
+
+def _score(plan: Plan, query: Query, given: TurnInput, folder: Path) -> dict[str, Any]:
+    scores = {}
+    if len(rows := np.arange(len(plan.scored))):
+        if (outputs := predict(plan, query, (rows, given if plan.method.personal else None))) is None:
+            return {"diverged": True}
+        scores = _scores(plan, Assignment(given.client, rows, len(rows)), outputs, query.broadcast.stage)
+    memory = _save_model(plan, query.broadcast, given, folder)
+    return dict(Tally(samples=len(rows), trainer=plan.runtime.trainer.name, **scores, **memory))
+
+
+def _scores(plan: Plan, everything: Assignment, outputs: np.ndarray, stage: int) -> dict[str, Any]:
+    target, truth = plan.dataset.target, plan.dataset.test.truth
+    found = plan.scoring.evaluate([(everything, outputs)], stage)
+    scores = {key: value for key, value in (found.scores | found.details).items() if key in target.scores}
+    if target.has_classes:
+        pairs, counts = np.unique(np.stack([truth, outputs.argmax(axis=1)], axis=1), axis=0, return_counts=True)
+        return {"scores": scores, "confusion": np.column_stack([pairs, counts]).tolist()}
+    own = {"scores": scores, "constant": constant_scores(plan)}
+    if isinstance(target, Regression):
+        return own | {"label": moments_of(truth)}
+    return own | {"per_label": list(found.details["per_assay"].values())}
+
+
+def _save_model(plan: Plan, broadcast: Broadcast, given: TurnInput, folder: Path) -> dict[str, Any]:
+    """As the model file of a run whose one client is this site. Returns what the site keeps."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with Pool(1) as pool, TemporaryDirectory(dir=folder) as scratch:
+        pool.bind(plan, print)
+        (Path(scratch) / CHECKPOINT).mkdir()
+        alone = Federation(plan, pool, Path(scratch))
+        alone.round = broadcast.round
+        alone.enter_stage(broadcast.stage)
+        alone.model.load(broadcast.weights)
+        alone.states |= {name: State(values, plan.device) for name, values in broadcast.server_states.items()}
+        for name, values in given.states.items():
+            alone.store.put(given.client, name, values)
+        save_model(folder / MODEL, alone)
+        export_adapters(folder, plan.spec.module)
+        return client_memory(alone)

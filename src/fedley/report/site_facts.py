@@ -1,0 +1,45 @@
+"""What the page says of a run across real sites."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from fedley.core.errors import some_of
+from fedley.report.page import Block, Paragraph
+from fedley.report.scores import defined_scores
+from fedley.report.table import ReportTable
+
+
+def site_blocks(summary: Mapping[str, Any]) -> list[Block]:
+    """None for a simulation."""
+    if not (deployment := summary.get("deployment")):
+        return []
+    rows = [(site["name"], f"{site['joined']:,}", f"{site['train_samples']:,}", site) for site in deployment["sites"]]
+    if own := deployment["server_test"]:
+        rows.append(("The server’s test set", "", "", own))
+    known = {key: value for *_, row in rows for key, value in row["scores"].items() if value is not None}
+    scores = defined_scores(known | {"target": summary["target"]})
+    cells = [
+        [*words, f"{row['test_samples']:,}"]
+        + ["" if row["scores"].get(score.key) is None else score.text(row["scores"][score.key]) for score in scores]
+        for *words, row in rows
+    ]
+    header = ["Site", "From round", "Train", "Test", *(score.title for score in scores)]
+    caption = (
+        "Each site scored the final model on its own test samples. A site without scores has none, or did not answer. "
+        "The run’s AUROC and AP are means of the sites’ own, weighted by their test samples."
+    )
+    blocks: list[Block] = [ReportTable(header, cells, caption, range(1, len(header)))]
+    if misfits := deployment["misfits"]:
+        blocks.append(ReportTable(("Turned away", "Cause"), list(misfits.items())))
+    rounds = defaultdict(list)
+    for round, site, task, cause in deployment["dropouts"]:
+        rounds[site, task, cause].append(round)
+    if rounds:
+        left_out = [(site, task, some_of(when, 8), cause) for (site, task, cause), when in rounds.items()]
+        blocks.append(ReportTable(("Left out", "Asked to", "In rounds", "Cause"), left_out))
+    sent = (
+        "From then on, a site sent its updates with their losses, its method’s messages, and its scores with the "
+        "counts behind them. It was told the agreed columns, classes and scaling, and nothing of any other site."
+    )
+    return [*blocks, ReportTable(("Before round 1", "What each site sent"), deployment["exchange"]), Paragraph(sent)]
