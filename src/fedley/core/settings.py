@@ -9,7 +9,9 @@ from fedley.core.hub_models import is_pretrained
 from fedley.core.stream_settings import StreamSettings
 
 #: Where and how fast a run goes, and which score heads its report. These may change on resume.
-EXECUTION_KEYS = ("score", "workers", "device", "engine", "address", "gpu_share", "checkpoint_every", "tensorboard")
+EXECUTION_KEYS = (
+    "score", "workers", "device", "engine", "address", "gpu_share", "checkpoint_every", "tracker", "tensorboard",
+)  # fmt: skip
 PROXY_KEYS = ("proxy_size", "proxy_alpha", "proxy_brightness", "proxy_data")
 
 
@@ -98,6 +100,9 @@ class Settings(StreamSettings):
     )
     checkpoint_every: int | None = Field(
         None, ge=1, description="Rounds between checkpoints; if unset, as often as costs under 3% of the time."
+    )
+    tracker: Literal["tensorboard", "mlflow", "wandb"] | None = Field(
+        None, description="Also log each round and the final scores to tensorboard, mlflow or wandb."
     )
     tensorboard: bool = Field(False, description="Also log each round for TensorBoard, in the run folder.")
 

@@ -23,6 +23,7 @@ REPORT = "report.html"
 IDENTITY = "identity.json"
 CHECKPOINT = "checkpoint"
 ADAPTER = "adapter"
+TRACKER = "tracker.json"
 
 
 class Run:

@@ -28,6 +28,7 @@ from fedley.records.run import (
     RUN_FORMAT,
     STREAM,
     SUMMARY,
+    TRACKER,
 )
 from fedley.records.study import STUDY
 
@@ -171,7 +172,7 @@ def clear(folder: Path) -> None:
     if (folder / IDENTITY).exists():
         with locked(folder):
             (folder / SUMMARY).unlink(missing_ok=True)
-            for path in (folder / name for name in (*_OWN_NAMES, "tensorboard", IDENTITY)):
+            for path in (folder / name for name in (*_OWN_NAMES, "tensorboard", TRACKER, IDENTITY)):
                 if path.is_dir():
                     shutil.rmtree(path)
                 path.unlink(missing_ok=True)

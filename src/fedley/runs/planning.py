@@ -128,8 +128,8 @@ def own_module(settings: Settings, spec: ModelSpec) -> nn.Module | None:
 
 
 def _config(settings: Settings, stream: Stream, method: Method) -> dict[str, Any]:
-    # Or whoever repeats the run would send their data to that host unasked.
-    unused = {"address"} | ({"epochs"} if settings.local_steps else set())
+    # Or whoever repeats the run would send their data to that host or tracker unasked.
+    unused = {"address", "tracker"} | ({"epochs"} if settings.local_steps else set())
     # A config cannot hold a user's metric, so it could not be repeated with that as its score.
     unused |= set() if settings.score in BY_KEY else {"score"}
     unused |= {key for key, value in stream.settings.items() if value is None}

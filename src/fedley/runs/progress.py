@@ -10,7 +10,7 @@ import numpy as np
 from fedley.core.display import Display
 from fedley.core.errors import some_of
 from fedley.report.scores import automatic_score, basic_score, followed_score, score_named
-from fedley.runs.tensorboard import logging_rounds
+from fedley.runs.trackers import trackers_of, tracking
 
 if TYPE_CHECKING:
     from fedley.engine.plan import Plan
@@ -22,7 +22,7 @@ OnRound = Callable[[dict[str, Any]], object]
 def watching_rounds(
     plan: "Plan", folder: Path, done: int, display: Display, on_round: OnRound | None
 ) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Gives the function to call with each round's record."""
+    """Gives the function to call with each round's record. Trackers get the results that are written before it ends."""
     for note in plan.dataset.notes:
         display.say(note)
     for warning in plan.warnings:
@@ -30,7 +30,7 @@ def watching_rounds(
     if done:
         display.say(f"Resuming from round {done}.")
     with ExitStack() as stack:
-        log = stack.enter_context(logging_rounds(folder)) if plan.settings.tensorboard else None
+        logs = [stack.enter_context(tracking(name, plan, folder, display)) for name in trackers_of(plan.settings)]
         headline = _headline(plan)
         total = plan.settings.rounds * plan.stream.stages
         advance = stack.enter_context(display.progress("round", max(0, done - 1), total))
@@ -40,7 +40,7 @@ def watching_rounds(
                 clients = some_of(plan.stream.name_of(client) for client in record["rejected"])
                 display.warn(f"Round {record['round']}: left out the non-finite update of {clients}.")
             advance(_in_brief(record, headline))
-            for listener in filter(None, (log, on_round)):
+            for listener in filter(None, (*logs, on_round)):
                 listener(record)
 
         yield after_round

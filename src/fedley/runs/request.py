@@ -25,7 +25,7 @@ from fedley.core.settings import Settings
 from fedley.core.validation import validated
 from fedley.methods import name_or_reference, registered
 from fedley.models import MODELS, ModelFunction
-from fedley.runs.tensorboard import require_tensorboard
+from fedley.runs.trackers import require_trackers
 from fedley.streams.released import implied_settings
 from fedley.streams.stream import Stream
 from fedley.targets.scoring import Metric
@@ -108,8 +108,8 @@ def read_request(values: Mapping[str, Any], metrics: Mapping[str, Metric] | None
         plain["model"] = function_reference(model)
     plain |= dict.fromkeys(in_memory, IN_MEMORY)
     _hint_at_part_settings(plain)
-    if (settings := validated(Settings, plain)).tensorboard:
-        require_tensorboard()
+    settings = validated(Settings, plain)
+    require_trackers(settings)
     return Request(
         settings,
         tables,

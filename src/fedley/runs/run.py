@@ -134,7 +134,7 @@ def train(
                 loop.rewind()
                 with watching_rounds(plan, folder, federation.round, display, on_round) as after_round:
                     divergence = loop.run(after_round)
-                write_results(folder, federation, loop, divergence, metrics, display.warn)
+                    write_results(folder, federation, loop, divergence, metrics, display.warn)
             write_run_report(Run(folder), charts=charts)
     return _unless_diverged(Run(folder))
 
