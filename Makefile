@@ -33,13 +33,20 @@ bench: .venv/installed-dev
 bench-methods bench-scale: bench-%: .venv/installed-dev
 	$(BIN)/python -m benchmarks.$*
 
-$(BIN)/python:
+# pip is made last, so a try that failed is taken up again, with whichever Python is named this time.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Fedley needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
+	@rm -f $(BIN)/python*
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@sh tools/cpu-torch.sh
+	@echo "Installing Fedley into .venv, with PyTorch, scikit-learn and its other libraries. This takes a few minutes."
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@sh tools/cpu-torch.sh
+	@echo "Installing Fedley into .venv, with every extra and the test tools. This takes a few minutes."
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/installed
