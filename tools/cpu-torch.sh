@@ -10,7 +10,8 @@ install() { .venv/bin/python -m pip install --disable-pip-version-check --no-dep
 [ "$(uname -s)" = Linux ] || exit 0
 .venv/bin/python -m pip show torch 2>/dev/null | grep -q "^Version: $version" && exit 0
 if [ "$TORCH" != cuda ] && ! nvidia-smi -L >/dev/null 2>&1; then
-    echo "No NVIDIA GPU was found, so installing the CPU build of PyTorch $version. For CUDA, add TORCH=cuda to make."
+    echo "No NVIDIA GPU was found, so installing the CPU build of PyTorch $version."
+    echo "For the CUDA build instead, delete .venv and add TORCH=cuda to this command."
     # A mirror or a folder that pip already knows comes first.
     install --quiet "torch==$version+cpu" 2>/dev/null && exit 0
     [ -n "$index" ] && install --index-url "$index" --retries 1 --timeout 15 "torch==$version+cpu" && exit 0
