@@ -25,8 +25,12 @@ def blocks(deltas: Sequence[Tensor]) -> Iterator[list[Tensor]]:
 
 def trimmed_mean(replies: Sequence[Reply], trim: int) -> Tensor:
     """For each coordinate, the mean without the `trim` largest and the `trim` smallest values."""
-    kept = slice(trim, len(replies) - trim)
-    return torch.cat([_sorted(torch.stack(block, 1))[:, kept].mean(1) for block in blocks(deltas_of(replies))])
+    deltas, kept = deltas_of(replies), slice(trim, len(replies) - trim)
+    # Filled in place, since small results that lay between the freed blocks would keep those from being reused.
+    means = torch.empty_like(deltas[0])
+    for *block, mean in blocks([*deltas, means]):
+        torch.mean(_sorted(torch.stack(block, 1))[:, kept], 1, out=mean)
+    return means
 
 
 def _sorted(rows: Tensor) -> Tensor:
