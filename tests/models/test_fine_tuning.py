@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import fedley
 from fedley import Refused
+from fedley.runs.folder import clear
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", *"abcdefgh", "[MASK]"]
 SIZES = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -80,6 +81,19 @@ def test_only_what_trains_is_sent_and_stored(train, bert, texts):
         assert (run.config["optimizer"], run.summary["protocol"]["pretrained"]) == ("adam", True)
         assert (run.folder / "adapter").exists() == (run is runs["lora"])
         assert len(fedley.load(run).predict(NEW).labels) == len(NEW)
+
+
+@pytest.mark.parametrize("method", ["fedavg", "fedsa-lora"])
+def test_a_damaged_adapter_is_exported_again_and_overwrite_removes_it(tmp_path, bert, texts, method):
+    settings, rounds = texts | {"model": bert, "trainable": "lora", "method": method}, []
+    folder = toys.run(tmp_path / "run", **settings).folder
+    path = next(folder.rglob("adapter_model.safetensors"))
+    path.write_bytes((whole := path.read_bytes())[:-1])
+    toys.run(folder, **settings)
+    toys.run(folder, **settings, on_round=rounds.append)
+    assert (path.read_bytes(), rounds) == (whole, [])
+    clear(folder)
+    assert not (folder / "adapter").exists()
 
 
 def test_a_base_may_move_but_not_change(tmp_path, bert, texts):

@@ -1,13 +1,29 @@
 """Which files of an ended run are missing or cut short. No check needs more than release 0.1.0 stored."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
 
 from fedley.core.config import flatten
 from fedley.core.errors import Damaged
 from fedley.core.files import read_json
 from fedley.engine.tensor_files import load_groups
-from fedley.records.run import CLIENTS, CONFIG, IDENTITY, MODEL, REPORT, ROUNDS, RUN_FORMAT, STREAM, SUMMARY, Run
+from fedley.records.run import (
+    ADAPTER,
+    CLIENTS,
+    CONFIG,
+    IDENTITY,
+    MODEL,
+    REPORT,
+    ROUNDS,
+    RUN_FORMAT,
+    STREAM,
+    SUMMARY,
+    Run,
+)
+from fedley.runs.folder import exports_adapters
 
 #: These follow from the settings and the other files, so they are written again with no checkpoint and no training.
 REWRITABLE = frozenset({CONFIG, STREAM, REPORT})
@@ -32,7 +48,18 @@ def damaged_files(folder: Path) -> list[str]:
     # Release 0.1.0 wrote neither this key nor this file.
     if finished and "trainer" in summary:
         checks[CLIENTS] = lambda path: _lines(path) > len(summary["per_client"] or ())
-    return [name for name, check in checks.items() if not _passes(check, folder / name)]
+    damaged = [name for name, check in checks.items() if not _passes(check, folder / name)]
+    return damaged + [ADAPTER] * (finished and exports_adapters(folder) and not _has_adapters(folder / ADAPTER))
+
+
+def _has_adapters(folder: Path) -> bool:
+    try:
+        for place in list(folder.glob("client-*")) or [folder]:
+            json.loads((place / "adapter_config.json").read_bytes())
+            safe_open(place / "adapter_model.safetensors", "np")
+    except (OSError, ValueError, SafetensorError):
+        return False
+    return True
 
 
 def _passes(check: Callable[[Path], object], path: Path) -> bool:

@@ -126,6 +126,11 @@ def lost_identity(folder: Path) -> bool:
     return has_files and "settings" not in read_if_whole(folder / IDENTITY, RUN_FORMAT)
 
 
+def exports_adapters(folder: Path) -> bool:
+    """Whether the folder's run does. Otherwise an `adapter` in it is the user's."""
+    return bool(read_if_whole(folder / IDENTITY, RUN_FORMAT).get("settings", {}).get("trainable") == "lora")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system lets go of the lock when its process ends, however it ends. Without `flock`, there is no lock."""
@@ -172,7 +177,8 @@ def clear(folder: Path) -> None:
     if (folder / IDENTITY).exists():
         with locked(folder):
             (folder / SUMMARY).unlink(missing_ok=True)
-            for path in (folder / name for name in (*_OWN_NAMES, "tensorboard", TRACKER, IDENTITY)):
+            names = (*_OWN_NAMES, *[ADAPTER] * exports_adapters(folder), "tensorboard", TRACKER, IDENTITY)
+            for path in (folder / name for name in names):
                 if path.is_dir():
                     shutil.rmtree(path)
                 path.unlink(missing_ok=True)
