@@ -112,12 +112,20 @@ def test_a_node_that_restarts_goes_on_with_its_state(data, tmp_path, undisturbed
     assert sites.asked.count(("north", "train", 2)) == 2
 
 
-def test_a_site_that_is_gone_is_not_waited_for(data, tmp_path):
+def test_a_site_that_is_gone_is_not_waited_for_and_can_be_scored_later(data, tmp_path):
     sites = Sites(tmp_path, data, when("north", "train", 2, lambda _: sites.stop("north")), **STATEFUL)
     run = sites.serve(timeout=1000)
     assert returned(run) == [[0, 1, 2], [0, 2], [0, 2]]
     assert sites.clock < 10
     assert [bool(site["scores"]) for site in run.summary["deployment"]["sites"]] == [True, False, True]
+    assert "no final score from north" in (run.folder / "report.html").read_text(encoding="utf-8")
+    assert run.summary["test_samples"] == 6 + 3
+
+    sites.start("north")
+    run = sites.serve()
+    assert (run.summary["test_samples"], run.summary["deployment"]["unscored"]) == (6 + 5 + 3, [])
+    assert sites.model_of("north").exists()
+    assert "score" not in [task for _, _, task, _ in dropouts(run)]
 
 
 @pytest.mark.parametrize(("step", "round"), [("train", 1), ("hook", 3)])

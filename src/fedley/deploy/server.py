@@ -122,7 +122,8 @@ class _Deployment:
     def _is_complete(self) -> bool:
         plan = self._plan()
         try:
-            return is_complete(self.folder, plan, {})
+            # A site that missed the last evaluation also lacks the final model, so it is asked again.
+            return is_complete(self.folder, plan, {}) and not Run(self.folder).summary["deployment"]["unscored"]
         except Refused as refusal:
             cause = str(refusal).partition(" Choose another --out")[0]
             raise Refused(f"{cause} For a new run, choose another out in the run config.") from None
@@ -154,7 +155,8 @@ class _Deployment:
         executor = SiteExecutor(plan, folder, self._roster, record.agreement, self._suspects, self._drop)
         federation = executor.federation
         loop = RoundLoop(federation, folder)
-        record.dropouts = [each for each in record.dropouts if each[0] <= federation.round]
+        # The checkpoint's round is trained, and has yet to be scored.
+        record.dropouts = [each for each in record.dropouts if each[0] + (each[2] == "score") <= federation.round]
         self._save()
         folders.begin(folder, plan)
         loop.rewind()
@@ -169,7 +171,7 @@ class _Deployment:
 
             divergence = loop.run(after_round)
         self._save()
-        known = self._known_at_sites(plan, executor, None if divergence else test)
+        known = self._known_at_sites(plan, executor, test, divergence is not None)
         write_results(folder, federation, loop, divergence, {}, display.warn, known)
         if not plan.method.has_global_model:  # it lacks what the sites keep
             shutil.rmtree(folder / ADAPTER, ignore_errors=True)
@@ -198,14 +200,17 @@ class _Deployment:
         self._record.misfits = dict(self._roster.misfits)
         write_json(self.folder / DEPLOYMENT, self._record.model_dump(mode="json"), durable=True)
 
-    def _known_at_sites(self, plan: ServerPlan, executor: SiteExecutor, test: Split | None) -> dict[str, Any]:
+    def _known_at_sites(
+        self, plan: ServerPlan, executor: SiteExecutor, test: Split | None, diverged: bool
+    ) -> dict[str, Any]:
         """The summary's entries that the server's own plan and store cannot give."""
         record, tallies = self._record, list(executor.tallies.values())
-        sites = []
+        sites, unscored = [], []
         for client, member in enumerate(record.agreement.members):
             own = executor.tallies[client].scores if client in executor.tallies else {}
             scores = {key: value for key, value in own.items() if key not in ("b10", "client_mean")}
             sizes = {"train_samples": sum(member.train), "test_samples": sum(member.test)}
+            unscored += [member.name] if client not in executor.tallies and not diverged else []
             sites.append({"name": member.name, "joined": member.joined, **sizes, "scores": scores})
         known: dict[str, Any] = {
             "train_samples": sum(site["train_samples"] for site in sites),
@@ -216,13 +221,15 @@ class _Deployment:
             "deployment": {
                 "run": record.agreement.run,
                 "sites": sites,
+                "unscored": unscored,
                 "exchange": record.agreement.exchange,
                 "misfits": record.misfits,
                 "dropouts": record.dropouts,
-                "server_test": test and _scores_on(test, plan, executor.last_scored),
+                "server_test": _scores_on(test, plan, executor.last_scored) if test and not diverged else None,
             },
         }
         if tallies:
+            known["test_samples"] = sum(each.samples for each in tallies)
             trainers = sorted({each.trainer for each in tallies})
             known |= {"trainer": ", ".join(trainers), "trainer_reason": None, "compiled": trainers == ["compiled"]}
             if not plan.dataset.target.has_classes:

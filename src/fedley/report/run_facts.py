@@ -83,7 +83,10 @@ def _meaning(run: Run, score: Score, summary: Mapping[str, Any]) -> str:
 def flags(score: Score, summary: Mapping[str, Any]) -> list[str]:
     """What a good-looking score can hide, each as words to follow the run's name."""
     missed, constant = summary.get("never_predicted"), scores.constant_unbeaten(score, summary)
-    return ([missing_words(missed)] if missed else []) + ([constant_words([constant])] if constant else [])
+    found = ([missing_words(missed)] if missed else []) + ([constant_words([constant])] if constant else [])
+    if unscored := summary.get("deployment", {}).get("unscored"):
+        found.append(f"has no final score from {listed(unscored, 6)}, whose test samples are left out")
+    return found
 
 
 def missing_words(classes: Sequence[str]) -> str:
