@@ -68,14 +68,7 @@ def test_a_method_ends_where_its_simulation_does(method, tmp_path, monkeypatch):
     deployed = sites.serve(**options)
 
     assert deployed.summary["deployment"]["dropouts"] == []
-    # A simulation's server also counts the batches of norms that stay on the clients.
-    unsent = ["2.num_batches_tracked"] if deployed.summary["personal"] else []
-    close(
-        *(
-            {key: value for key, value in toys.weights_of(run).items() if key not in unsent}
-            for run in (deployed, simulated)
-        )
-    )
+    close(toys.weights_of(deployed), toys.weights_of(simulated))
     for key in ("accuracy", "af", "b10", "macro_f1", "bytes_up", "bytes_down", "synthetic_samples", "memory_samples"):
         assert deployed.summary[key] == pytest.approx(simulated.summary[key]), key
     expected = fedley.load(simulated)

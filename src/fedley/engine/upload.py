@@ -32,7 +32,8 @@ def send(turn: Turn) -> Upload:
             encoded = _encoded(turn, shared)
             sent = Upload(sent.nbytes - shared.nbytes + len(encoded), encoded)
     if network.layout.has_local:
-        network.layout.set_local(network.weights(), network.layout.local_part(start))
+        network.layout.set_local(weights := network.weights(), network.layout.local_part(start))
+        network.load(weights)  # The counters in `weights` are a copy.
     return sent
 
 
