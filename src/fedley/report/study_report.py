@@ -17,6 +17,7 @@ from fedley.report import (
     answer,
     claim_results,
     client_gains,
+    costs,
     grid_plots,
     privacy,
     setting_plots,
@@ -176,7 +177,7 @@ def _study(comparison: Comparison, exports: _Exports, *, titled: bool) -> list[S
         "Learning": plots(setting_plots.curves(comparison)),
         "Tasks": plots(setting_plots.curves(comparison, seen=True)) + plots(task_plots.tasks_by_stage(comparison)),
         "Bytes and waiting": plots(trade_offs.network(comparison))
-        + plots(setting_plots.curves(comparison, "bytes_up") if trade_offs.compresses(comparison) else ())
+        + plots(setting_plots.curves(comparison, "bytes_up") if costs.compresses(comparison) else ())
         + plots(setting_plots.curves(comparison, "simulated_seconds"))
         + table(study_tables.to_target_table(comparison)),
         "Privacy": plots(trade_offs.privacy(comparison))

@@ -7,8 +7,9 @@ from typing import Any
 from fedley.core.settings import EXECUTION_KEYS
 from fedley.core.text import counted, format_bytes, format_seconds
 from fedley.records.study import Tuned
-from fedley.report import answer, trade_offs
+from fedley.report import answer
 from fedley.report.comparison import ArmResults, Comparison, Setting
+from fedley.report.costs import CLOCK, compresses
 from fedley.report.outcomes import Outcome, Study
 from fedley.report.run_facts import flags
 from fedley.report.scores import Score
@@ -176,8 +177,8 @@ def costs_table(comparison: Comparison) -> ReportTable:
 
 def to_target_table(comparison: Comparison) -> ReportTable:
     """What each arm had spent when it first reached the target, if the arms differ in more than rounds."""
-    has_clock = any(map(trade_offs.CLOCK.of, comparison.summaries))
-    if not (has_clock or trade_offs.compresses(comparison)):
+    has_clock = any(map(CLOCK.of, comparison.summaries))
+    if not (has_clock or compresses(comparison)):
         return ReportTable((), ())
     costs: list[tuple[str, str, Callable[[float], str]]] = [
         ("Rounds", "round", decimals),

@@ -10,36 +10,14 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from fedley.report.comparison import ArmResults, Comparison, Setting
+from fedley.report.costs import CLOCK, EPSILON, SYNTHETIC, TRAFFIC, TRAINING, UPLOAD, Cost, compresses, pools
 from fedley.report.panels import amount_axis, plot_seeds
 from fedley.report.plotting import GREY, Plot, Styles, add_legend, panel_grid, wrapped
+from fedley.report.scores import Summary
 from fedley.report.setting_plots import drawn_arms, drawn_settings, marks_note
 from fedley.report.wording import settings_text
 
 _MOST_ROWS = 4
-
-Summary = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Cost:
-    key: str
-    title: str
-    unit: str = ""
-    #: The fields of the summary that add up to it, if it is not one itself.
-    terms: tuple[str, ...] = ()
-
-    def of(self, summary: Summary) -> float | None:
-        values = [summary.get(key) for key in self.terms or [self.key]]
-        unknown = None in values or (self.unit == "B" and _pools(summary))
-        return None if unknown else float(sum(filter(None, values)))
-
-
-TRAFFIC = Cost("traffic", "Traffic, up and down", "B", ("bytes_up", "bytes_down"))
-UPLOAD = Cost("bytes_up", "Upload", "B")
-CLOCK = Cost("simulated_seconds", "Simulated time (s)")
-EPSILON = Cost("epsilon", "Privacy loss ε")
-SYNTHETIC = Cost("synthetic_samples", "Synthetic samples")
-TRAINING = Cost("train_seconds", "Training time (s)")
 
 
 @dataclass(frozen=True)
@@ -83,12 +61,6 @@ def privacy(comparison: Comparison) -> Iterator[Plot]:
     return _figure(comparison, "privacy", _spent(comparison, EPSILON), "the privacy spent", note)
 
 
-def compresses(comparison: Comparison) -> bool:
-    """Whether some run uploads far less than it downloads, or a clearly smaller share of it than another run."""
-    shares = [one["bytes_up"] / one["bytes_down"] for one in comparison.summaries if one["bytes_down"]]
-    return any(0 < share < 0.6 * min(1, max(*shares, 0.5)) for share in shares)
-
-
 def unbeaten(trials: Sequence[Trial]) -> list[Trial]:
     """The Pareto front of the means, cheapest first: no other is as good on both axes and better on one.
 
@@ -102,11 +74,6 @@ def unbeaten(trials: Sequence[Trial]) -> list[Trial]:
         if not any(other != point and other[0] <= point[0] and other[1] <= point[1] for other in points)
     ]
     return sorted(front, key=lambda trial: trial.cost)
-
-
-def _pools(summary: Summary) -> bool:
-    """Whether it takes more than a model from the clients, yet counts no byte, as `central` does."""
-    return not summary.get("bytes_up") and "extra_uploads" in (summary.get("assumes") or {})
 
 
 def _spent(comparison: Comparison, cost: Cost) -> list[Cost]:
@@ -158,7 +125,7 @@ def _figure(comparison: Comparison, name: str, shown: Sequence[Cost], what: str,
         f"{marks_note(comparison)} A ring marks a mean that no other beats on both axes, which few seeds can get wrong."
     )
     caption += " A method that diverged on some seed gets no ring." * diverged
-    if any(cost.unit == "B" for cost in shown) and any(map(_pools, comparison.summaries)):
+    if any(cost.unit == "B" for cost in shown) and any(map(pools, comparison.summaries)):
         caption += " A method that pools the clients’ data has no bytes to show."
     caption += " A line joins one method’s settings." * any(len(row) > 1 for row in rows)
     yield Plot(name, figure, caption + note + rows_note + arms_note, data)
