@@ -134,6 +134,13 @@ def test_sites_that_do_not_fit_are_named_and_the_rest_go_on(tmp_path):
     assert "&lt;b&gt;missing" in (run.folder / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_site_whose_labels_are_ids_is_named_and_the_rest_go_on(tmp_path):
+    data = write_tables(tmp_path / "data", (30, 24, 200), lambda x, classes: classes if len(x) < 200 else range(200))
+    deployment = Sites(tmp_path, data, **BRIEF).serve().summary["deployment"]
+    assert [site["name"] for site in deployment["sites"]] == ["east", "north"]
+    assert "200 different values in 200 samples" in deployment["misfits"]["south"]
+
+
 def test_the_server_scores_its_own_test_set(tmp_path):
     data = write_tables(tmp_path / "data")
     run = Sites(tmp_path, data, **BRIEF).serve(test_data=str(data["east"]))

@@ -36,6 +36,7 @@ Floats = NDArray[np.float64]
 
 def agree(roster: Roster, options: ServerOptions, run: str, declared_classes: bool) -> Agreement:
     """Of the sites that have described themselves. One that does not fit is turned away."""
+    _turn_away_ids(roster, declared_classes)
     sites, columns = _fitting(roster, options)
     classes = membership.common_classes(sites, declared_classes)
     site_of = {site.name: site for site in sites}
@@ -88,6 +89,23 @@ def pooled(parts: Sequence[Moments]) -> tuple[Floats, Floats]:
     counts, means = [each.count for each in parts], np.array([each.mean for each in parts])
     mean = np.average(means, 0, counts)
     return mean, np.average(np.array([each.variance for each in parts]) + np.square(means - mean), 0, counts)
+
+
+def _turn_away_ids(roster: Roster, declared: bool) -> None:
+    """Sites whose labels cannot be classes, if they spoil those of all. A small site may well have few of each."""
+    sites = [site for site in roster.described.values() if site.target == "multiclass"]
+
+    def cause(among: list[Description]) -> str | None:
+        try:
+            membership.common_classes(among, declared)
+        except Refused as refusal:
+            return str(refusal)
+        return None
+
+    # The worst first, so that no more are turned away than need be.
+    sites.sort(key=lambda site: len(site.outputs))
+    while len(sites) > 1 and len(sites[-1].outputs) > 1 and cause(sites) and (own := cause(sites[-1:])):
+        roster.turn_away(sites.pop().name, own)
 
 
 def _fitting(roster: Roster, options: ServerOptions) -> tuple[list[Description], dict[str, ColumnKind] | None]:
