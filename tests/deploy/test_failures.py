@@ -58,6 +58,7 @@ BAD_REPLIES = [
     (with_update(parameters=torch.zeros(24, dtype=torch.float64)), "float64"),
     (with_update(parameters=b"\x01"), "not valid"),
     (lambda reply: reply | {"messages": {"scaffold": {}}}, "not valid"),
+    (lambda reply: reply | {"messages": {"scaffold": {"change": torch.ones(1)}}}, "not valid"),
 ]
 
 

@@ -150,7 +150,8 @@ class LANDER(Synthesises):
         return server.state
 
     def receive(self, server: Server, reply: Reply) -> None:
-        server.state["sum"] = server.state.get("sum", 0) + reply.weight * reply.message["mapping"]
+        mapping = reply.message["mapping"].view_as(own := server.state["mapping"]).to(own)
+        server.state["sum"] = server.state.get("sum", 0) + reply.weight * mapping
         server.state["weight"] = server.state.get("weight", 0) + reply.weight
 
     def end_round(self, server: Server) -> None:

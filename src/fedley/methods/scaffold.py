@@ -47,7 +47,9 @@ class Scaffold(Part):
         return {"change": change}
 
     def receive(self, server: Server, reply: Reply) -> None:
-        server.state["variate"].add_(reply.message["change"], alpha=reply.size / server.sizes.sum())
+        # Viewed, so that a real site's message of another size fails and is not broadcast.
+        variate = server.state["variate"]
+        variate.add_(reply.message["change"].view_as(variate), alpha=reply.size / server.sizes.sum())
 
     def end_task(self, client: Client) -> None:
         client.state.clear()
