@@ -11,8 +11,10 @@ from in_process_sites import Sites, simulate, write_tables
 from PIL import Image
 from typer.testing import CliRunner
 
+import fedley
 from fedley.cli import app
 from fedley.deploy.trial import local_sites
+from fedley.deploy.writing import write_app
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
@@ -89,6 +91,17 @@ def test_the_config_of_a_simulated_or_a_deployed_run_is_taken(tmp_path):
         configs.append(written(tmp_path, "config.toml"))
         assert written(tmp_path, "pyproject.toml")["tool"]["flwr"]["app"]["config"]["sites"] == 3
     assert configs[0] == configs[1]
+    assert "--try needs each site's data" in deploy(tmp_path, (runs[1].folder / "config.toml").read_text(), "--try")[1]
+    with pytest.raises(fedley.Refused, match="config of a deployed run"):
+        fedley.run(runs[1].folder / "config.toml", out=tmp_path / "again")
+
+
+def test_the_readme_keeps_your_text_as_text_and_clear_of_flowers_names(tmp_path):
+    write_app({"data": "<b>a\n```sh\n\x1b.csv", "client_column": "ward"}, tmp_path / "local", 2)
+    readme = (tmp_path / "local" / "README.md").read_text()
+    assert "\n\n    Dropped data = <b>a\n    ```sh\n    \\x1b.csv: each" in readme
+    assert "\n    Dropped client_column, and added ward to ignore_columns" in readme
+    assert "flwr run /path/to/this/folder fedley-local " in readme
 
 
 def test_flower_bundles_your_own_code_and_nothing_else(tmp_path, monkeypatch):

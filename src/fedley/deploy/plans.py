@@ -16,14 +16,13 @@ from fedley.data.dataset import Dataset, Split
 from fedley.data.graphs import Graphs, starts_of
 from fedley.deploy.documents import Agreement, Format, Terms
 from fedley.deploy.holdings import Holding
-from fedley.deploy.rules import AT_THE_SITES
 from fedley.deploy.scores import SiteScoring
 from fedley.engine.plan import Plan
 from fedley.runs.checks import check_plan, plan_warnings
 from fedley.runs.defaults import default_model, training_defaults
 from fedley.runs.planning import draft_plan
 from fedley.runs.population import Population
-from fedley.runs.request import Request
+from fedley.runs.request import AT_THE_SITES, Request
 from fedley.streams.build import build_stream
 from fedley.streams.stream import RESERVE, Stream
 from fedley.targets import Multilabel, read_target
@@ -86,6 +85,7 @@ def server_plan(request: Request, agreement: Agreement, proxy: Split | None) -> 
         *([f"The server has a proxy set of {counted(len(proxy), 'sample')}."] if proxy else []),
         *agreement.notes,
     )
+    # Each model is saved before a site sees it. Otherwise a crash would send a round of dp again, with other noise.
     request = replace(
         request, settings=request.settings.model_copy(update={"data": AT_THE_SITES, "checkpoint_every": 1})
     )

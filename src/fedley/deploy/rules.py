@@ -10,8 +10,6 @@ from fedley.parts.method import Method
 from fedley.parts.part import Part
 from fedley.report.scores import BY_KEY
 
-#: Stands for the data in a deployed run's config.
-AT_THE_SITES = "<at the sites>"
 #: Why each group of settings is dropped.
 DROPPED = {
     "each site holds its own data": ("stream", "alpha", "skew", "classes_per_client", "min_samples"),
@@ -80,4 +78,8 @@ def deployed_values(values: Mapping[str, Any], settings: Settings) -> tuple[dict
     kept = {key: value for key, value in values.items() if key not in dropped}
     if settings.client_column:  # a site's own file may still have it
         kept["ignore_columns"] = ",".join(filter(None, [settings.ignore_columns, settings.client_column]))
+        notes.append(
+            f"Dropped client_column, and added {settings.client_column} to ignore_columns. If the sites' files lack "
+            "that column, take it out again in the app's config.toml."
+        )
     return kept | {"reserve": 0.0}, notes

@@ -24,6 +24,7 @@ from fedley.data.portions import by_path
 from fedley.data.sources import locate, locate_path
 from fedley.deploy.site import name_of
 from fedley.records.run import REPORT, Run
+from fedley.runs.request import AT_THE_SITES
 
 _HOST = "127.0.0.1"
 _SILENT = {
@@ -48,7 +49,9 @@ def local_sites(values: Mapping[str, Any], given: Sequence[Path]) -> dict[str, d
     if len(found) < len(given):
         raise Refused("Sites are named after their files or folders, and two --site have one name. Rename one.")
     settings = validated(DataSettings, {key: values[key] for key in ("data", "sites") if key in values})
-    if found or not settings.sites or not (source := locate(settings.data)).root.is_dir():
+    if found or not settings.sites or settings.data == AT_THE_SITES:
+        return found
+    if not (source := locate(settings.data)).root.is_dir():
         return found
     files = [file for file in source.files if not is_prose(file.name)]
     paths = [PurePosixPath(file.relative_to(source.root).as_posix()) for file in files]
@@ -109,7 +112,7 @@ class Trial:
 
     def submit(self, app: Path, run_config: Mapping[str, Any]) -> Callable[[], bool]:
         """Start a run, whose output is shown. Returns a function that says whether it has ended."""
-        file = self._home(LINK) / f"{app.name}.toml"
+        file = self._home(LINK) / f"run-{app.name}.toml"
         write_file(file, tomli_w.dumps(run_config))
         command = ["flwr", "run", str(app.absolute()), "trial", "--stream", "--run-config", str(file)]
         process = subprocess.Popen(command, env=self._environment(LINK), stdin=subprocess.DEVNULL)

@@ -14,13 +14,14 @@ import tomli_w
 from fedley.core.config import CONFIG_FORMAT
 from fedley.core.errors import Refused
 from fedley.core.files import write_file
+from fedley.core.text import printable
 from fedley.core.version import VERSION
 from fedley.deploy.options import ServerOptions
 from fedley.deploy.own_code import portable
-from fedley.deploy.rules import AT_THE_SITES, check_deploys, deployed_values, needs_proxy
+from fedley.deploy.rules import check_deploys, deployed_values, needs_proxy
 from fedley.records.run import CONFIG
 from fedley.runs.recipe import build_method, settings_of
-from fedley.runs.request import IN_MEMORY, read_request
+from fedley.runs.request import AT_THE_SITES, IN_MEMORY, read_request
 
 PROJECT, _MODULE = "pyproject.toml", "fedley_app"
 
@@ -61,7 +62,10 @@ def write_app(values: Mapping[str, Any], folder: Path, sites: int) -> App:
     contents[CONFIG] = tomli_w.dumps({"format": CONFIG_FORMAT, **kept})
     # First, since it marks the folder as one that may be written again.
     contents = {PROJECT: _project(name, options, sorted(contents))} | contents
-    contents["README.md"] = readme.render(vars(app), name=name, version=VERSION)
+    # The prefix keeps clear of Flower's own connections, such as local.
+    contents["README.md"] = readme.render(
+        vars(app), notes=[*map(printable, notes)], name=name, link=f"fedley-{name}", version=VERSION
+    )
     _check_replaceable(folder)
     try:
         for place, content in contents.items():

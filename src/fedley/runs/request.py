@@ -32,6 +32,8 @@ from fedley.targets.scoring import Metric
 
 #: Stands in the settings for data that was passed in Python.
 IN_MEMORY = "<in memory>"
+#: Likewise in a deployed run's config.
+AT_THE_SITES = "<at the sites>"
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,11 @@ def read_request(values: Mapping[str, Any], metrics: Mapping[str, Metric] | None
             raise Refused(
                 f"This run's {key} was passed in Python. Pass it again as {key}=, or name a file with --{flag}."
             )
+    if "data" not in in_memory and plain.get("data") == AT_THE_SITES:
+        raise Refused(
+            "This is the config of a deployed run, whose data stayed at its sites. Give it to `fedley deploy`, or "
+            "name data with --data to simulate it."
+        )
 
     parts = split_method(plain.get("method", _default("method")))
     generator, model = (plain.get(key, _default(key)) for key in ("generator", "model"))
