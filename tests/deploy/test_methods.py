@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,9 +17,10 @@ from fedley.core.errors import Refused
 from fedley.deploy.rules import obstacle
 from fedley.deploy.wire import pack
 from fedley.methods import METHODS, find_part
+from fedley.methods.fedprox import FedProx
 from fedley.methods.generators import GENERATORS
 from fedley.parts.mechanism import Mechanism
-from fedley.runs import planning
+from fedley.runs import planning, trackers
 
 PARTS = {name: find_part(name)() for name in sorted(METHODS)}
 DEPLOYING = [name for name, part in PARTS.items() if obstacle(part) is None]
@@ -99,6 +101,46 @@ def test_dp_draws_a_noise_that_the_seed_does_not_give(tmp_path):
     first, second = (toys.vector_of(Sites(tmp_path / name, data, **settings).serve()) for name in "ab")
     # Both have the same start and the same updates. Each noise has the deviation noise · clip ÷ sites.
     assert float((first - second).std()) == pytest.approx(2**0.5 * 50 * 0.3 / 3, rel=0.05)
+
+
+@pytest.mark.parametrize("killed_in", [("score", 1), ("train", 2)])
+def test_a_crash_makes_dp_send_no_second_model_for_a_round(tmp_path, killed_in):
+    pytest.importorskip("dp_accounting")
+    sent, kills = set(), [killed_in]
+
+    def meddle(name, request, reply):
+        if "broadcast" in request:
+            sent.add(request["broadcast"]["weights"][0].numpy().tobytes())
+        if (request["step"], request["round"]) in kills:
+            kills.clear()
+            raise toys.Stop
+        return reply
+
+    sites = Sites(tmp_path, write_tables(tmp_path / "data"), meddle, method="dp", model="linear", rounds=2)
+    with pytest.raises(toys.Stop):
+        sites.serve()
+    sites.serve()
+    assert len(sent) == 1 + 2
+
+
+def test_no_part_sends_a_noised_model_before_it_is_saved(tmp_path, monkeypatch):
+    pytest.importorskip("dp_accounting")
+    # The trial round of the checks would ask for a generator.
+    monkeypatch.setattr("fedley.deploy.plans.check_plan", lambda plan: None)
+    monkeypatch.setattr(FedProx, "end_round", lambda self, server: server.supply(self.proximal, self.proximal))
+    settings = {"method": "dp+fedprox", "model": "linear", "rounds": 1}
+    with pytest.raises(Refused, match="calls supply after the noise"):
+        Sites(tmp_path, write_tables(tmp_path / "data"), **settings).serve()
+
+
+def test_the_server_alone_has_the_tracker_and_gives_it_the_final_scores(tmp_path, monkeypatch):
+    tracker, tracked = Mock(place="here", logged=0), []
+    monkeypatch.setitem(trackers._TRACKERS, "mlflow", lambda plan, folder: tracker)
+    monkeypatch.setattr("fedley.runs.request.require_trackers", lambda settings: tracked.append(settings.tracker))
+    sites = Sites(tmp_path, write_tables(tmp_path / "data"), model="linear", rounds=1, tracker="mlflow")
+    run = sites.serve()
+    assert tracker.close.call_args.args[0]["final/accuracy"] == run.summary["accuracy"]
+    assert tracked == ["mlflow"] * 2 + [None] * len(sites.asked)
 
 
 def test_a_part_that_selects_sees_which_sites_are_connected(tmp_path):

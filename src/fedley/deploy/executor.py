@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedley.core.errors import RunFailed
+from fedley.core.errors import Refused, RunFailed
 from fedley.deploy.documents import Agreement, Terms
 from fedley.deploy.replies import STATE, TurnReply, frozen_size
 from fedley.deploy.roster import Roster
@@ -21,8 +21,9 @@ from fedley.engine.federation import Federation
 from fedley.engine.messages import LOCAL_TENSORS, Broadcast, TurnInput, TurnResult
 from fedley.engine.plan import Plan
 from fedley.engine.turn import TurnGroup, taking_turn
+from fedley.parts.mechanism import Mechanism
 from fedley.training.hardware import training_precision
-from fedley.updates.weights import RunningMean
+from fedley.updates.weights import RunningMean, Weights
 
 Read = TypeVar("Read")
 #: Called with the round, the site, what it was asked to do, and why that came to nothing.
@@ -32,6 +33,19 @@ OnDropout = Callable[[int, str, str, str], None]
 class SiteFederation(Federation):
     deployed = True
     executor: "SiteExecutor"
+    _noised_round: int | None = None
+
+    def supply(self, name: str, wanted: str, take: str, clients: list[int]) -> list[int]:
+        if self.in_round and self._noised_round == self.round:
+            raise Refused(
+                f"{name} calls supply after the noise, before the round is saved. After a crash the sites would see "
+                "that round twice, which the guarantee does not count. Call it in begin_round."
+            )
+        return super().supply(name, wanted, take, clients)
+
+    def _step_privately(self, part: Mechanism, mean: tuple[Weights, float] | None) -> None:
+        self._noised_round = self.round
+        super()._step_privately(part, mean)
 
     def available(self) -> list[int]:
         return [client for client in super().available() if self.executor.is_connected(client)]

@@ -170,9 +170,9 @@ class _Deployment:
                     raise _Joined
 
             divergence = loop.run(after_round)
-        self._save()
-        known = self._known_at_sites(plan, executor, test, divergence is not None)
-        write_results(folder, federation, loop, divergence, {}, display.warn, known)
+            self._save()
+            known = self._known_at_sites(plan, executor, test, divergence is not None)
+            write_results(folder, federation, loop, divergence, {}, display.warn, known)
         if not plan.method.has_global_model:  # it lacks what the sites keep
             shutil.rmtree(folder / ADAPTER, ignore_errors=True)
 

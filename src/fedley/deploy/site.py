@@ -32,7 +32,8 @@ def name_of(data: Path) -> str:
 
 def _reply(asked: dict[str, Any], config: Path, options: SiteOptions, name: str) -> dict[str, Any]:
     own = options.model_dump(include={"data", "test_data", "device"})
-    request = read_request(merge(read_config(config), own))
+    # Only the server logs, so a site needs no tracker installed.
+    request = read_request(merge(read_config(config), own) | {"tracker": None, "tensorboard": False})
     holding, step = read_holding(request), asked["step"]
     if step == "describe":
         return dict(holding.describe(name))

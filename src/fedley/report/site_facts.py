@@ -39,7 +39,8 @@ def site_blocks(summary: Mapping[str, Any]) -> list[Block]:
         left_out = [(site, task, some_of(when, 8), cause) for (site, task, cause), when in rounds.items()]
         blocks.append(ReportTable(("Left out", "Asked to", "In rounds", "Cause"), left_out))
     sent = (
-        "From then on, a site sent its updates with their losses, its method’s messages, and its scores with the "
-        "counts behind them. It was told the agreed columns, classes and scaling, and nothing of any other site."
+        "From then on, a site sent its updates with their losses, steps and timings, its method’s messages, and its "
+        "scores with the counts behind them. Of the others it learnt the models and its method’s messages, the agreed "
+        "columns, classes, categories, words and scaling, any bounds for medians, and sums of their sizes."
     )
     return [*blocks, ReportTable(("Before round 1", "What each site sent"), deployment["exchange"]), Paragraph(sent)]
