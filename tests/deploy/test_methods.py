@@ -98,7 +98,10 @@ def test_only_the_encoded_change_of_the_shared_tensors_is_sent(tmp_path):
 def test_dp_draws_a_noise_that_the_seed_does_not_give(tmp_path):
     pytest.importorskip("dp_accounting")
     data, settings = write_tables(tmp_path / "data"), {"method": "dp", "rounds": 1, "dp.noise": 50}
-    first, second = (toys.vector_of(Sites(tmp_path / name, data, **settings).serve()) for name in "ab")
+    runs = [Sites(tmp_path / name, data, **settings).serve() for name in "ab"]
+    page = (runs[0].folder / "report.html").read_text()
+    assert ("trusts the server" in page, "The seed." in page) == (True, False)
+    first, second = map(toys.vector_of, runs)
     # Both have the same start and the same updates. Each noise has the deviation noise · clip ÷ sites.
     assert float((first - second).std()) == pytest.approx(2**0.5 * 50 * 0.3 / 3, rel=0.05)
 

@@ -14,9 +14,11 @@ _COVERED = (
     "The guarantee covers the global model’s shared weights after every round. It bounds what they tell of all the "
     "data of any one client. It trusts the server, which sees each update before the noise. It does not cover these:"
 )
-_ALWAYS_OUTSIDE = (
+_SEED = (
     "The seed. It gives away the noise and who was asked, and runs with one seed share their noise. That suits a "
-    "simulation, and not a deployment. The config and the model’s file both hold the seed.",
+    "simulation, and not a deployment. The config and the model’s file both hold the seed."
+)
+_ALWAYS_OUTSIDE = (
     "What was worked out from the pooled data before training, which is taken to be public: the means and deviations "
     "that standardise inputs and labels, the classes, the sites’ names, and any categories, fill values or vocabulary.",
     "All else in the run’s folder and in this report, such as who took part, losses, traffic, class counts, scores "
@@ -28,7 +30,7 @@ _OUTSIDE_IF_ASSUMED = {
     "generator": "What the generator was made from, which is taken to be public.",
     "pretrained": "What the pretrained weights were trained on, which is taken to be public.",
 }
-_PERSONAL = "Each client’s personal model, which learns its data without noise. The model’s file holds them all."
+_PERSONAL = "Each client’s personal model, which learns its data without noise, and any model file that holds it."
 
 
 def privacy_facts(summary: Summary) -> list[tuple[str, str]]:
@@ -54,7 +56,8 @@ def scope(summaries: Iterable[Summary]) -> list[Block]:
     if not (private := [summary for summary in summaries if summary.get("epsilon") is not None]):
         return []
     assumed = {key for summary in private for key in summary["assumes"]}
-    outside = [*_ALWAYS_OUTSIDE, *(text for key, text in _OUTSIDE_IF_ASSUMED.items() if key in assumed)]
+    outside = [_SEED] if any("deployment" not in summary for summary in private) else []
+    outside += [*_ALWAYS_OUTSIDE, *(text for key, text in _OUTSIDE_IF_ASSUMED.items() if key in assumed)]
     return [Paragraph(_COVERED), Bullets(outside + [_PERSONAL] * any(summary["personal"] for summary in private))]
 
 

@@ -162,7 +162,7 @@ def costs_table(comparison: Comparison) -> ReportTable:
         costs.insert(2, ("Synthetic samples", "synthetic_samples", "{:,.0f}".format))
         costs.append(("Generation (uncached)", "generation_seconds_uncached", format_seconds))
     if any(summary.get("simulated_seconds") for summary in comparison.summaries):
-        costs.append(("Simulated time", "simulated_seconds", format_seconds))
+        costs.append(("Simulated time", "simulated_seconds", _in_seconds))
 
     def cells(setting: Setting, arm: ArmResults) -> list[str]:
         if not arm.finished:
@@ -184,7 +184,7 @@ def to_target_table(comparison: Comparison) -> ReportTable:
         ("Rounds", "round", decimals),
         ("Upload", "bytes_up", format_bytes),
         ("Download", "bytes_down", format_bytes),
-        *[("Simulated time", "simulated_seconds", format_seconds)] * has_clock,
+        *[("Simulated time", "simulated_seconds", _in_seconds)] * has_clock,
     ]
 
     def cells(setting: Setting, arm: ArmResults) -> list[str]:
@@ -314,6 +314,11 @@ def by_arm(
         names = _setting_cells(comparison, setting)
         rows += [[*([""] * len(names) if place else names), *row] for place, row in enumerate(group)]
     return ReportTable([*lead, *header], rows, caption, range(len(lead), len(lead) + len(header)), breaks, name)
+
+
+def _in_seconds(seconds: float) -> str:
+    """Whole minutes would hide the differences that a study on a clock is about."""
+    return f"{seconds:,.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
 def _setting_header(comparison: Comparison) -> list[str]:
