@@ -69,18 +69,20 @@ class FedExLoRA(Part):
     def end_round(self, server: Server) -> None:
         state, model = server.state, server.model
         clients = [key.removeprefix("delta/") for key in state if key.startswith("delta/")]
-        deltas = torch.stack([state.pop(f"delta/{client}") for client in clients])
-        shares = deltas.new_tensor([state.pop(f"weight/{client}") for client in clients])
+        names = [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
+        changes = [dict(zip(names, model.split(state.pop(f"delta/{client}")), strict=True)) for client in clients]
+        shares = model.parameters.new_tensor([state.pop(f"weight/{client}") for client in clients])
         if len(clients) < 2:
             return
-        names = [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
-        changes = dict(zip(names, model.split(deltas), strict=True))
-        factors: dict[str, list[Tensor]] = {}
-        for adapter in adapters_of(model, self.name):
-            left, right = residual_factors(changes[adapter.b], changes[adapter.a], shares / shares.sum())
-            _correct(model, adapter, left @ right)
-            factors.setdefault(adapter.weight, []).append(torch.cat([left.T, right], 1))
-        for name, pieces in factors.items():
+        adapters = adapters_of(model, self.name)
+        # One weight at a time, so that a large cohort's updates are held only once.
+        for name in dict.fromkeys(adapter.weight for adapter in adapters):
+            pieces = []
+            for adapter in (each for each in adapters if each.weight == name):
+                b, a = (torch.stack([change[key] for change in changes]) for key in (adapter.b, adapter.a))
+                left, right = residual_factors(b, a, shares / shares.sum())
+                _correct(model, adapter, left @ right)
+                pieces.append(torch.cat([left.T, right], 1))
             state.pop(f"factors/{name}", None)
             if (joined := torch.cat(pieces)).numel() < model.module.get_buffer(name).numel():
                 state[f"factors/{name}"] = joined
