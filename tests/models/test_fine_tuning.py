@@ -2,18 +2,18 @@
 
 import json
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
 import torch
 import toys
+from processes import flags, started, wait_for_round
 from safetensors.torch import load_file
 
 import fedley
 from fedley import Refused
+from fedley.data.backbones.tokenizer import TEXT_ENCODER
+from fedley.data.backbones.weights import find_weights
 from fedley.runs.folder import clear
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", *"abcdefgh", "[MASK]"]
@@ -49,14 +49,14 @@ def texts(tmp_path_factory):
     return {"data": str(path), "label": "kind", "text_column": "text", "clients": 2, "alpha": 10, "batch_size": 8}
 
 
-def by_peft(transformers, base, adapter, **options):
-    """The probabilities of `NEW`, by transformers and peft alone."""
+def by_peft(transformers, base, adapter, texts=NEW, classes=3):
+    """The texts' probabilities, by transformers and peft alone."""
     from peft import PeftModel
 
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3, **options)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=classes)
     model, tokenizer = PeftModel.from_pretrained(model, adapter), transformers.AutoTokenizer.from_pretrained(base)
     with torch.no_grad():
-        logits = [model.eval()(input_ids=torch.tensor([tokenizer(text).input_ids])).logits for text in NEW]
+        logits = [model.eval()(input_ids=torch.tensor([tokenizer(text).input_ids])).logits for text in texts]
     return pytest.approx(torch.cat(logits).softmax(1).numpy(), abs=1e-5)
 
 
@@ -179,18 +179,29 @@ def test_a_decoder_is_corrected_and_exported_in_its_own_layout(train, transforme
 
 
 @pytest.mark.slow
-def test_a_killed_run_on_two_workers_resumes_to_the_same_bits(tmp_path, bert, texts):
-    settings = texts | {"model": str(bert), "trainable": "lora", "method": "fedex-lora", "rounds": 12}
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in settings.items()]
-    out = tmp_path / "killed"
-    command = [sys.executable, "-m", "fedley", "run", *flags, "--workers=2", "--checkpoint-every=1", f"--out={out}"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        while not (out / "checkpoint" / "manifest.json").exists():
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.005)
-        process.kill()
-        assert "one core" not in process.stderr.read()
+def test_a_killed_run_of_the_real_minilm_resumes_to_the_same_bits(tmp_path, shared_data, transformers, two_workers):
+    try:
+        revision = find_weights(TEXT_ENCODER, for_text=True, kind="model").revision
+    except Refused as error:
+        pytest.skip(str(error))
+    news, out = tmp_path / "news.csv", tmp_path / "killed"
+    news.write_bytes(b"\n".join((shared_data / "agnews" / "ag_news.csv").read_bytes().split(b"\n")[:7600:20]))
+    settings = {"data": str(news), "label": "c1", "text_column": "c3", "text_length": 16, "clients": 2, "alpha": "iid"}
+    settings |= {"model": f"hf:{TEXT_ENCODER}", "trainable": "lora", "method": "fedex-lora", "lr": 0.01}
+    settings |= {"rounds": 3, "local_steps": 4, "batch_size": 12, "eval_every": 3}
+    with started("run", *flags(settings), "--workers=1", "--checkpoint-every=1", f"--out={out}") as process:
+        wait_for_round(process, out, 2)
+    assert (out / "checkpoint" / "manifest.json").exists()
     assert not (out / "summary.json").exists()
-    resumed, whole = toys.run(out, **settings), toys.run(tmp_path / "whole", **settings)
+
+    resumed, whole = toys.run(out, **settings), toys.run(tmp_path / "whole", pool=two_workers, **settings)
     assert toys.results_in(resumed.folder) == toys.results_in(whole.folder)
     assert toys.files_in(resumed.folder / "adapter") == toys.files_in(whole.folder / "adapter")
+    assert whole.config["model"].endswith(f"@{revision}")
+    assert whole.summary["accuracy"] > 0.5
+    # Of 6 updates. The whole model has 22.7 million parameters.
+    assert whole.summary["bytes_up"] == 6 * 4 * (12 * 2 * 8 * 384 + 4 * 385)
+    text = ["The striker scored twice as United won the cup final."]
+    assert fedley.load(whole).predict(text).probabilities == by_peft(
+        transformers, TEXT_ENCODER, out / "adapter", text, 4
+    )
