@@ -1,6 +1,7 @@
 """Frozen weights are held once, and are neither sent nor stored."""
 
 import json
+import weakref
 from functools import partial
 
 import numpy as np
@@ -51,6 +52,21 @@ def test_every_model_in_a_process_reads_the_same_frozen_weights(train, settings)
     train(**settings, method=[watcher])
     frozen, trained = map(set, zip(*places, strict=True))
     assert (len(frozen), len(trained)) == (1, 3)
+
+
+def test_an_earlier_base_is_freed_before_the_next_is_built(train, monkeypatch):
+    monkeypatch.setattr("fedley.training.base_weights.LARGE_BASE", 0)
+    built, held = [], []
+
+    def model(input_shape, outputs):
+        held.append(sum(memory() is not None for memory in built))
+        frozen = nn.Linear(*input_shape, 10_000).requires_grad_(False)
+        built.append(weakref.ref(frozen.weight.untyped_storage()))
+        return nn.Sequential(frozen, nn.Linear(10_000, outputs))
+
+    for _ in range(2):
+        train(counts=[8, 8], model=model)
+    assert held == [0] * 4
 
 
 def test_a_worker_reads_frozen_weights_in_shared_memory():

@@ -34,6 +34,7 @@ from fedley.runs.request import Request, absolute
 from fedley.runs.scopes import with_scopes
 from fedley.simulation.proxy import altered
 from fedley.streams.stream import Stream
+from fedley.training.base_weights import free_unused_bases
 from fedley.training.hardware import choose_device, fits_on_device, worker_conditions
 from fedley.training.model_spec import ModelSpec, build_model, with_repeatable_base
 from fedley.training.network import Network
@@ -76,6 +77,7 @@ def draft_plan(request: Request, population: Population) -> Plan:
     elif isinstance(model, str):
         model = find_model(settings.model, settings.norm, vocabulary, padding_of(dataset.encoding))
     check_fit(method, dataset, settings.model, "graphs" if settings.model in GINS else "values")
+    free_unused_bases()
     with worker_conditions():
         shape, tasks = (dataset.input_shape, len(target.outputs)), stream.task_of_class
         spec = with_repeatable_base(

@@ -1,9 +1,11 @@
 """A model's base: frozen weights that a process holds once, and that files name by a digest instead of storing."""
 
 import copy
+import gc
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +13,13 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 #: Fewer bytes of frozen weights cost nothing, so they are copied and stored like the rest.
 SMALLEST_BASE = 100_000
+#: From this size on, freeing a base is worth a full collection.
+LARGE_BASE = 10_000_000
 
 #: Tensor → device → its one copy there.
 _COPIES = WeakTensorKeyDictionary()
+#: The memory of the large bases that this process still holds.
+_LARGE: WeakSet[torch.UntypedStorage] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,15 @@ def frozen_parameters(module: nn.Module) -> dict[str, nn.Parameter]:
 def find_base(module: nn.Module, smallest: int = SMALLEST_BASE) -> Base | None:
     frozen = frozen_parameters(module)
     size = sum(tensor.numel() * tensor.element_size() for tensor in set(frozen.values()))
+    if size >= LARGE_BASE:
+        _LARGE.update(tensor.untyped_storage() for tensor in frozen.values() if tensor.layout == torch.strided)
     return Base.of(module, frozen) if frozen and size >= smallest else None
+
+
+def free_unused_bases() -> None:
+    """Reference cycles keep a finished run's base, and Python's collector does not know how large that is."""
+    if _LARGE:
+        gc.collect()
 
 
 def copy_beside_base(module: nn.Module, base: Base | None, device: torch.device) -> nn.Module:

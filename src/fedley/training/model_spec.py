@@ -13,7 +13,14 @@ from fedley.core.errors import FedleyError, Refused
 from fedley.core.randomness import frozen_rng, keyed_seed
 from fedley.models import ModelFunction
 from fedley.models.pretrained import Classifier
-from fedley.training.base_weights import SMALLEST_BASE, Base, copy_beside_base, find_base, frozen_parameters
+from fedley.training.base_weights import (
+    SMALLEST_BASE,
+    Base,
+    copy_beside_base,
+    find_base,
+    free_unused_bases,
+    frozen_parameters,
+)
 from fedley.training.graph_batch import trial_graphs
 from fedley.training.hardware import own_randomness
 from fedley.training.samples import Inputs
@@ -150,6 +157,7 @@ def with_repeatable_base(build: Callable[..., ModelSpec]) -> ModelSpec:
         if base.is_unchanged_in(spec.module):
             # So that two bases are never held at once.
             del spec
+            free_unused_bases()
             if (spec := build()).base == base:
                 return spec
     return build(smallest_base=None)
