@@ -211,7 +211,9 @@ def simulated_gpu(kind="cuda", memory=2**34, count=1, capability=(9, 0)):
         answers |= {"is_initialized": True, "current_device": 0, "mem_get_info": (memory, memory)}
         answers |= {"get_device_capability": capability, "get_device_name": "Simulated GPU"}
         answers |= {"memory_reserved": 0, "memory_allocated": 0, "is_current_stream_capturing": False}
-        answers |= {"is_bf16_supported": True, "get_device_properties": SimpleNamespace(total_memory=memory)}
+        # A tiny `memory` stands for a GPU that is nearly full.
+        properties = SimpleNamespace(total_memory=max(memory, 2**30))
+        answers |= {"is_bf16_supported": True, "get_device_properties": properties}
     else:
         answers |= {"recommended_max_memory": memory, "current_allocated_memory": 0, "driver_allocated_memory": 0}
     module = getattr(torch, kind)

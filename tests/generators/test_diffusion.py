@@ -174,7 +174,7 @@ def test_a_model_from_elsewhere_is_a_possible_leak(foreign, generated):
 
 
 def test_from_the_hub_weights_are_fetched_only_for_a_model_that_fits(foreign, tmp_path, monkeypatch):
-    def snapshot_download(name, revision, allow_patterns, local_files_only):
+    def snapshot_download(name, revision, allow_patterns, local_files_only, tqdm_class):
         if local_files_only:
             raise FileNotFoundError(name)
         for file in filter(lambda file: (tmp_path / "theirs" / file).exists(), allow_patterns):
