@@ -1,5 +1,8 @@
+from pathlib import Path
+
 from report.folders import make_study
 
+import fedley
 from fedley.records.study import Tuned
 from fedley.report import study_tables
 from fedley.report.comparison import Comparison
@@ -81,6 +84,13 @@ def test_markdown_keeps_names_as_text():
         "",
         r"\$5 \& more\_",
     ]
+
+
+def test_latex_spells_every_symbol_that_fedley_writes():
+    source = Path(fedley.__file__).parent
+    files = [*source.glob("report/*.py"), *source.glob("papers/presets/*.toml")]
+    symbols = {each for file in files for each in file.read_text(encoding="utf-8") if not each.isascii()}
+    assert [each for each in symbols if not latex(ReportTable(["a"], [[each]])).isascii()] == []
 
 
 def test_latex_keeps_names_as_text_and_is_ascii():

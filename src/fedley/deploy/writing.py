@@ -93,7 +93,8 @@ def _project(name: str, options: ServerOptions, bundled: list[str]) -> str:
         "version": "1.0.0",
         "description": "Written by fedley deploy",
         "license": "LicenseRef-Unstated",
-        "dependencies": [f"fedley[flower]=={VERSION}"],
+        # Flower may install what is named here from PyPI, where a package called fedley is not ours.
+        "dependencies": [],
     }
     return tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}})
 

@@ -65,7 +65,7 @@ def plot(comparison: Comparison) -> Iterator[Plot]:
     sizes = {row["client"]: row["train_samples"] for row in drawn}
     named = len(sizes) <= _MOST_SITES_NAMED and all(isinstance(name, str) for name in sizes)
     sites = sorted(sizes, key=sizes.__getitem__)
-    title = f"Gain in {score.name} over training alone" + " (points)" * score.percent
+    title = f"Gain in {score.name}\nover training alone" + " (points)" * score.percent
     height = 0.5 + len(sites) * (0.12 + 0.05 * len(styles)) if named else 2.2
     titles, y_title = [one.label for one in settings], "" if named else "The client’s training samples"
     figure, panels = small_multiples(titles, title, y_title, height=height, share_x=True, share_y=True)

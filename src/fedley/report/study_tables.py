@@ -414,7 +414,7 @@ def _target_caption(comparison: Comparison) -> str:
     tracked = listed([*dict.fromkeys(one.followed.name for one in comparison.scored_settings)], conjunction="or")
     caption = f"Means over the seeds. A run reaches the target in the first evaluated round with that {tracked}."
     if comparison.index.target_score is None:
-        caption += f" The target is 5% worse than the baseline’s mean final {tracked}."
+        caption += f" The target is about 5% worse than the baseline’s mean final {tracked}."
     return caption
 
 

@@ -17,7 +17,12 @@ from fedley.report.wording import NO_VALUE, decimals
 _MOST_PANELS = 9
 _TWO_PLACES = partial(decimals, places=2)
 _COLUMNS: list[tuple[str, Callable[[WeightFacts], float | None], Callable[[float], str], str]] = [
-    ("Concentration", WeightFacts.concentration, _TWO_PLACES, "Concentration is m·Σw², which is 1 for equal weights."),
+    (
+        "Concentration",
+        WeightFacts.concentration,
+        _TWO_PLACES,
+        "Concentration is m·Σw² for m weights w, and 1 if all are equal.",
+    ),
     ("δ", lambda run: run.mean_noted("delta"), _TWO_PLACES, "δ is the smallest proxy loss over the largest."),
     (
         "Bad clients’ weight",
