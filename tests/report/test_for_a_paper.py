@@ -9,8 +9,9 @@ from fedley.report.comparison import Comparison
 from fedley.report.look import Look, inches
 from fedley.report.notebook import study_html
 from fedley.report.outcomes import read_studies
-from fedley.report.plotting import MOST_ARMS_DRAWN, arm_styles, house_style
+from fedley.report.plotting import MOST_ARMS_DRAWN, arm_styles, house_style, wrapped
 from fedley.report.study_report import write_study_report
+from fedley.report.table import ReportTable
 from fedley.report.table_files import latex
 
 ARMS = {"a_1": [0.5, 0.6], r"ours, $\beta_1 = 8$": [0.8, 0.9], "c": [0.6, 0.7]}
@@ -78,3 +79,20 @@ def test_a_study_repeats_the_warning_of_a_subset_and_a_notebook_gets_text_as_tex
     assert "<td>&lt;b&gt;x&lt;/b&gt;" in html
     html = make_run(tmp_path / "r", 0.81234, method=AWKWARD)._repr_html_()
     assert ("<th>accuracy</th><td>0.8123</td>" in html, "<b>x</b>" in html) == (True, False)
+
+
+def test_latex_gets_no_greek_letter_that_it_cannot_set_and_no_column_break_in_maths():
+    table = ReportTable(header=["ε", "δ"], rows=[["μ = 1, Σ", "$λx & 1$"]], caption="", name="privacy")
+    assert r"$\varepsilon$ & $\delta$ \\" in latex(table)
+    assert r"$\mu$ = 1, $\Sigma$ & ${\lambda}x \& 1$ \\" in latex(table, maths=True)
+
+
+def test_a_long_label_is_never_cut_inside_its_maths(tmp_path):
+    label = r"ours, with $\lambda_{\mathrm{max}} = \frac{1}{2}, \beta_{\mathrm{min}} = 8$"
+    comparison = compared(tmp_path, ({"setting": label}, {"a": [0.5, 0.6], label: [0.8, 0.9]}))
+    with house_style(Look(maths=True)):
+        (plot,) = setting_plots.differences(comparison)
+        assert wrapped(label, 20).splitlines() == ["ours,", label.removeprefix("ours, ")]
+    assert [text.get_text() for text in plot.figure.axes[0].get_yticklabels()] == [label]
+    with pytest.raises(Refused, match=r"\$ without its partner"):
+        Look(maths=True).check(["costs $5"], [])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedley.report.comparison import Comparison, Setting, scores_shown
 from fedley.report.panels import label_columns, shade_cells
-from fedley.report.plotting import Plot, add_legend, page_width, panel_grid, wrapped
+from fedley.report.plotting import Plot, add_legend, page_width, panel_grid, shortened, wrapped
 from fedley.report.scores import Score
 from fedley.report.setting_plots import drawn_arms, mean_rows
 from fedley.report.wording import one_line, setting_name, setting_value, settings_text
@@ -89,9 +89,9 @@ def ranking(comparison: Comparison) -> Iterator[Plot]:
     settings = contested[:_MOST_RANKED_SETTINGS]
     labels = list(comparison.ranks_by_arm)[:_MOST_RANKED_ARMS]
     ranks = np.array([[setting.ranks.get(label, math.nan) for label in labels] for setting in settings])
-    names = [one_line(label, 30) for label in labels]
+    names = [shortened(label, 30) for label in labels]
     figure, (panel,) = panel_grid(1, 1, height=0.17 * len(settings) + 0.04 * max(map(len, names)))
-    rows = [one_line(setting.label, 60) for setting in settings]
+    rows = [shortened(setting.label, 60) for setting in settings]
     margin = 0.3 + 0.06 * max(map(len, rows))
     figure.set_figwidth(min(page_width(), margin + 0.9 * len(labels)))
     shade_cells(panel, ranks, 1 - _shares(ranks), "Blues", 0)
@@ -126,12 +126,12 @@ def _heat_map_panels(
         ):
             shade_cells(panel, values, shades, colours, max(0, score.places - crowded))
             heading = f"{score.axis}\n" if label == labels[0] else ""
-            panel.set_title(heading + one_line(label, 90 // len(scores)), pad=3)
+            panel.set_title(heading + shortened(label, 90 // len(scores)), pad=3)
     for panel in panels[-len(scores) :]:
         label_columns(panel, columns, 84 // len(scores))
         panel.set_xlabel(one_line(setting_name(across)))
     for panel in panels[:: len(scores)]:
-        panel.set_yticks(range(len(rows)), [one_line(row, 14) for row in rows])
+        panel.set_yticks(range(len(rows)), [shortened(row, 14) for row in rows])
         panel.set_ylabel(one_line(setting_name(down), 14))
     return figure
 

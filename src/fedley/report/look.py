@@ -26,6 +26,8 @@ class Look:
             from matplotlib.mathtext import MathTextParser
 
             for label in (*arms, *values):
+                if label.count("$") % 2:
+                    raise Refused(f"The label {label!r} has a $ without its partner. Add one, or leave out --maths.")
                 try:
                     MathTextParser("path").parse("".join(MATHS.findall(label)))
                 except ValueError:

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 from numpy.typing import NDArray
 
-from fedley.report.plotting import BLUE, GREY, VERMILION, Styles
+from fedley.report.plotting import BLUE, GREY, VERMILION, Styles, shortened
 from fedley.report.weights import KINDS
-from fedley.report.wording import decimals, one_line
+from fedley.report.wording import decimals
 
 WEIGHT_AXES = ("Share of the data (%)", "Weight (%)")
 WEIGHT_CAPTION = (
@@ -90,7 +90,7 @@ def shade_cells(
 def label_columns(panel: Axes, names: Sequence[str], room: int, longest: int = 16) -> None:
     """Name the positions along x, slanting the names if they need more than `room` characters."""
     stride = math.ceil(len(names) / max(room // 2, 1))
-    shown = [one_line(name, longest) for name in names[::stride]]
+    shown = [shortened(name, longest) for name in names[::stride]]
     slanted = len(shown) * (max(map(len, shown)) + 1) > room
     style: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     panel.set_xticks(range(0, len(names), stride), shown, **style)

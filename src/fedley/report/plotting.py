@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fedley.report.look import PAGE_WIDTH, Look
+from fedley.report.look import MATHS, PAGE_WIDTH, Look
 from fedley.report.wording import one_line
 
 PNG_DPI = 200
@@ -162,20 +162,30 @@ def small_multiples(
     return figure, panels[: len(titles)]
 
 
+def shortened(label: str, limit: int) -> str:
+    """Mathematics stays whole, since a part of it cannot be drawn."""
+    return one_line(label, None if _has_maths(label) else limit)
+
+
+def _has_maths(label: str) -> bool:
+    return bool(matplotlib.rcParams["text.parse_math"] and MATHS.search(label))
+
+
 def wrapped(title: str, width: int) -> str:
     """A setting's label broken between its values, since cutting it short could hide the one that differs."""
     lines = [""]
-    for piece in re.split(r"(?<=[,;]) ", one_line(title, 4 * width)):
+    outside_maths = r"(?=[^$]*(?:\$[^$]*\$[^$]*)*$)" * _has_maths(title)
+    for piece in re.split(r"(?<=[,;]) " + outside_maths, shortened(title, 4 * width)):
         if lines[-1] and len(lines[-1]) + len(piece) >= width:
             lines.append("")
-        lines[-1] = f"{lines[-1]} {one_line(piece, width)}".lstrip()
+        lines[-1] = f"{lines[-1]} {shortened(piece, width)}".lstrip()
     return "\n".join(lines)
 
 
 def add_legend(figure: Figure, styles: Styles, *, lines: bool = True) -> None:
     if not styles:
         return
-    labels = [one_line(label, 40) for label in styles]
+    labels = [shortened(label, 40) for label in styles]
     handles = [Line2D([], [], **(style if lines else style | {"linestyle": "none"})) for style in styles.values()]
     width, height = figure.get_size_inches()
     columns = max(1, min(len(labels), int(width / (0.07 * max(map(len, labels)) + 0.6))))

@@ -19,12 +19,12 @@ from fedley.report.plotting import (
     Styles,
     add_legend,
     arm_styles,
+    shortened,
     small_multiples,
 )
 from fedley.report.run_facts import stage_ends
 from fedley.report.scores import AFA, B10, CLIENT_MEAN, Score, basic_score, is_continual, score_named
 from fedley.report.statistics import differences_by_seed, estimate, evenly_spaced
-from fedley.report.wording import one_line
 
 _MOST_PANELS = 9
 _MOST_DIFFERENCES = 40
@@ -76,7 +76,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
     styles, _ = drawn_arms(comparison)
     score = settings[0].score
     x_title = (
-        f"{score.title} minus {one_line(baseline, 18)}" + " (points)" * score.percent + " ↓" * score.lower_is_better
+        f"{score.title} minus {shortened(baseline, 18)}" + " (points)" * score.percent + " ↓" * score.lower_is_better
     )
     figure, panels = small_multiples(
         _titles(settings), x_title, "", height=0.45 + 0.22 * len(labels), share_x=not score.has_units, share_y=True
@@ -101,7 +101,7 @@ def differences(comparison: Comparison) -> Iterator[Plot]:
                     )
                 low, high = interval or (None, None)
                 data.append({"setting": setting.label, "method": label, "mean": gap.mean, "low": low, "high": high})
-    panels[0].set_yticks(range(len(labels)), [one_line(label, 28) for label in labels])
+    panels[0].set_yticks(range(len(labels)), [shortened(label, 28) for label in labels])
     panels[0].set_ylim(len(labels) - 0.4, -0.6)
     caption = f"Differences from {baseline}, paired by seed: the mean, its 95% interval, and a tick for each seed."
     yield Plot("differences", figure, caption + note, data)

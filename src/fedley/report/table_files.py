@@ -8,6 +8,18 @@ from fedley.report.table import ReportTable, Second, Strong
 from fedley.report.wording import one_line
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|$&~#]")
+_GREEK = dict(
+    zip(
+        "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
+        "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon varphi "  # noqa: SIM905
+        "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split(),
+        strict=True,
+    )
+)
+_SYMBOLS = _GREEK | {"±": "pm", "×": "times", "≥": "geq", "≤": "leq", "≈": "approx", "√": "surd"}
+_SYMBOLS |= {"→": "rightarrow", "↓": "downarrow"}
+#: What matplotlib draws between two $, and LaTeX would stop at.
+_IN_MATHS = str.maketrans({"&": r"\&", "−": "-", **{sign: rf"{{\{name}}}" for sign, name in _SYMBOLS.items()}})
 _LATEX = str.maketrans(
     {
         **{special: f"\\{special}" for special in "&%$#_{}"},
@@ -19,28 +31,13 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "α": r"$\alpha$",
-        "ρ": r"$\rho$",
-        "σ": r"$\sigma$",
-        "β": r"$\beta$",
-        "δ": r"$\delta$",
-        "ε": r"$\varepsilon$",
-        "μ": r"$\mu$",
-        "Σ": r"$\Sigma$",
-        "√": r"$\surd$",
         "²": "$^2$",
         "°": r"$^\circ$",
         "·": r"$\cdot$",
         "•": r"$\bullet$",
         "é": r"\'e",
-        "±": r"$\pm$",
+        **{sign: rf"$\{name}$" for sign, name in _SYMBOLS.items()},
         "−": "$-$",
-        "×": r"$\times$",
-        "≥": r"$\geq$",
-        "≤": r"$\leq$",
-        "≈": r"$\approx$",
-        "→": r"$\rightarrow$",
-        "↓": r"$\downarrow$",
         "†": r"$^\dagger$",
         "–": "--",
         "…": r"\dots{}",
@@ -118,7 +115,7 @@ def _latex_row(row: Sequence[str], maths: bool) -> str:
 
 def _latex_cell(text: str, maths: bool) -> str:
     pieces = MATHS.split(one_line(text)) if maths else [one_line(text)]
-    escaped = "".join(piece if at % 2 else piece.translate(_LATEX) for at, piece in enumerate(pieces))
+    escaped = "".join(piece.translate(_IN_MATHS if at % 2 else _LATEX) for at, piece in enumerate(pieces))
     if isinstance(text, Second):
         return rf"\underline{{{escaped}}}"
     return rf"\textbf{{{escaped}}}" if isinstance(text, Strong) else escaped
