@@ -4,17 +4,21 @@ import csv
 import errno
 import fcntl
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fedley
+from fedley.core.settings import Settings
 from fedley.studies.shards import Shard
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
+STORED = Path(__file__).parents[1] / "stored/format-1"
 _RNG = np.random.default_rng(0)
 DATA = _RNG.normal(size=(150, 4)).astype(np.float32), _RNG.integers(3, size=150)
 SMALL = {"data": DATA, "model": "linear", "clients": 3, "rounds": 1, "seeds": 2, "workers": 1, "quiet": True}
@@ -192,3 +196,70 @@ def test_a_dry_run_of_a_decided_study_expects_no_more_seeds(tmp_path, capsys):
     compare(tmp_path, **settings)
     compare(tmp_path, **settings, dry_run=True)
     assert "more may follow" not in capsys.readouterr().err
+
+
+def test_overwrite_spares_a_single_run_in_runs_and_notes_in_a_deleted_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    single = fedley.run(**{key: value for key, value in SMALL.items() if key != "seeds"})
+    old = [tmp_path / row["folder"] for row in compare(".", method="equal")]
+    (old[0] / "notes.txt").write_text("mine")
+    compare(".", seeds=1, overwrite=True)
+    assert (single.folder / "summary.json").exists()
+    assert ([path.name for path in old[0].iterdir()], old[1].exists()) == (["notes.txt"], False)
+
+
+def test_a_value_is_the_same_whether_it_was_listed_or_given_alone(tmp_path):
+    compare(tmp_path, method="fedavg", alpha=[1, 100], seeds=1)
+    compare(tmp_path, method="equal", alpha=1, seeds=1)
+    assert "| 1 | fedavg | 1 |" in (tmp_path / "tables/differences.md").read_text()
+
+
+def test_a_named_point_that_was_changed_is_another_setting(tmp_path):
+    for method, dropout in (("fedavg", 0.1), ("equal", 0.2)):
+        compare(tmp_path, method=method, points=[{"label": "Easy"}, {"label": "Hard", "dropout": dropout}], seeds=1)
+    hard = {row for row in results(tmp_path, "setting", "method", "dropout") if row[0] == "Hard"}
+    assert hard == {("Hard", "equal", "0.2"), ("Hard", "fedavg", "0.1")}
+    differences = (tmp_path / "tables/differences.md").read_text()
+    assert ("Easy" in differences, "Hard" in differences) == (True, False)
+
+
+def test_a_joined_report_warns_of_unequal_tuning_and_of_an_edited_model(tmp_path):
+    from torch import nn
+
+    compare(
+        tmp_path, method="fedavg", model=lambda shape, n: nn.Linear(4, n), seeds=1, reserve=0.1, tune={"lr": [1, 2]}
+    )
+    compare(tmp_path, method="equal", model=lambda shape, n: nn.Linear(4, n, bias=False), seeds=1, reserve=0.1)
+    page = (tmp_path / "report.html").read_text()
+    assert ("not tuned alike" in page, "Your own code differs" in page) == (True, True)
+
+
+def test_a_shard_keeps_the_choice_of_another_whose_trial_failed(tmp_path, monkeypatch):
+    from fedley.studies import job
+
+    def train(plan, *rest, train=job.train):
+        if plan.settings.lr == 1:
+            raise fedley.RunFailed("Memory ran out.")
+        return train(plan, *rest)
+
+    monkeypatch.setattr(job, "train", train)
+    for shard in ("1/2", "2/2"):
+        compare(tmp_path, method=["fedavg", "equal"], seeds=1, tune={"lr": [0.01, 1]}, reserve=0.1, shard=shard)
+    assert results(tmp_path, "status") == [("finished",)] * 2
+
+
+def test_a_joined_report_replaces_no_figures_of_the_user_s_and_no_paper_s_study(tmp_path, command):
+    shutil.copytree(STORED / "paper", tmp_path / "paper")
+    (tmp_path / "mine/figures").mkdir(parents=True)
+    for out in ("mine", "paper/even"):
+        refused = command("report", STORED / "study", "--out", tmp_path / out)
+        assert (refused.exit_code, "other work" in refused.stderr) == (2, True)
+
+
+def test_a_study_of_release_0_1_0_is_paired_with_a_new_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(STORED)
+    shutil.copytree(STORED / "study", tmp_path / "s")
+    old = next((tmp_path / "s/runs").glob("fedprox*"))
+    config = {key: value for key, value in fedley.Run(old).config.items() if key in Settings.model_fields}
+    fedley.compare(**config | {"workers": 1, "method": "equal"}, out=tmp_path / "s", quiet=True)
+    assert "| strong pull | 1 |" in (tmp_path / "s/tables/differences.md").read_text()

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedley.core.errors import Refused, some_of
 from fedley.core.stream_settings import StreamSettings
 from fedley.records.run import CONFIG, IDENTITY, REPORT, ROUNDS, Run
-from fedley.records.study import RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyRun
+from fedley.records.study import RESULTS, RUNS, STUDIES, STUDY, StudyIndex, StudyList, StudyRun
 from fedley.report.merging import OTHER_STREAM, merged
 from fedley.report.outcomes import read_studies
 from fedley.report.page import unwritable
@@ -20,9 +20,15 @@ def is_run_folder(folder: Path) -> bool:
 
 def gather(folders: Sequence[Path], out: Path) -> None:
     """Write the index of a study in `out`, whose runs stay where they are."""
-    own = (RUNS, STUDIES, IDENTITY) if (out / STUDY).exists() else (STUDIES, IDENTITY, RESULTS, REPORT)
+    own = (
+        (RUNS, STUDIES, IDENTITY)
+        if (out / STUDY).exists()
+        else (STUDIES, IDENTITY, RESULTS, REPORT, "figures", "tables")
+    )
     if taken := [name for name in own if (out / name).exists()]:
         raise Refused(f"{out} holds other work ({some_of(taken)}). Give --out a folder of its own.")
+    if ((place := out.resolve()).parent / STUDIES).is_file() and place.name in StudyList.load(place.parent).studies:
+        raise Refused(f"{out} holds other work (a study of {place.parent}). Give --out a folder of its own.")
     indexes = [index for folder in folders for index in _indexes(folder, out)]
     index = merged(out, indexes)
     _check_streams(index, indexes)

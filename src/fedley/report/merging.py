@@ -31,6 +31,11 @@ _SEQUENTIAL = (
     "Some of these runs come from a study that added seeds until its answer was clear. The intervals here do not "
     "allow for that, so they are too narrow. That study's own command gives its verdict."
 )
+_UNEQUAL_TUNING = "These runs come from studies that were not tuned alike, which favours the methods that got more."
+_OTHER_CODE = (
+    "Your own code differs between the studies joined here. If the model was edited, and not only a method, their "
+    "runs should not be ranked together."
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ def merged(folder: Path, indexes: Sequence[StudyIndex]) -> StudyIndex:
         for run in study
         for point in _points(run, keys, shared[number], indexes)
     ]
+    # A listed value stands as it was typed, so 1 in one study may be 1.0 in another.
+    spellings = {key: [value for index in indexes for value in index.varied.get(key, ())] for key in keys}
+    for _, _, point in placed:
+        point |= {key: next((one for one in spellings[key] if one == point[key]), point[key]) for key in keys}
     if _mixes_streams(placed):
         placed = [(number, run, point | {OTHER_STREAM: number + 1}) for number, run, point in placed]
     labels = _labels(placed, keys)
@@ -92,9 +101,24 @@ def merged(folder: Path, indexes: Sequence[StudyIndex]) -> StudyIndex:
             "score_reasons": {key: why for index in indexes[::-1] for key, why in index.score_reasons.items()},
             "auto_seeds": None,
             "earlier": [],
-            "notes": [_SEQUENTIAL] * any(index.auto_seeds or _SEQUENTIAL in index.notes for index in indexes),
+            "notes": _notes(indexes, studies),
         }
     )
+
+
+def _notes(indexes: Sequence[StudyIndex], studies: Sequence[Sequence[_Placed]]) -> list[str]:
+    tried = {
+        frozenset(_text(trial["settings"]) for choice in index.tuned for trial in choice.trials) for index in indexes
+    }
+    # One digest covers the user's model and parts, so it cannot say which of them changed.
+    own_models = [[run for run in study if run.identity.get("settings", {}).get("model") == "own"] for study in studies]
+    code = [{run.identity["code_digest"] for run in study} for study in own_models if study]
+    applies = {
+        _SEQUENTIAL: any(index.auto_seeds for index in indexes),
+        _UNEQUAL_TUNING: len(tried) > 1,
+        _OTHER_CODE: bool(code) and not set.intersection(*code),
+    }
+    return [note for note in applies if applies[note] or any(note in index.notes for index in indexes)]
 
 
 def _text(value: Any) -> str:
@@ -122,8 +146,13 @@ def _varied_keys(
     streams = set().union(*digests["stream_digest"])
     moved = {*DATA_KEYS} if same_data else set()
     moved |= {"stream"} if len(streams) == len({seed for seed, _ in streams}) else set()
-    for key in _DEFAULTS:
-        values = [own[key] for own in shared if key in own]
+    # A named point may stand for other settings in another study.
+    at_names = [
+        [_shared_settings([run for run in study if run.entry.point.get(NAMED_POINT) == name]) for study in studies]
+        for name in dict.fromkeys(name for index in indexes for name in index.varied.get(NAMED_POINT, ()))
+    ]
+    for key, alike in product(_DEFAULTS, [shared, *at_names]):
+        values = [own[key] for own in alike if key in own]
         if key not in tuned | moved and any(value != values[0] for value in values):
             keys[key] = None
     return list(keys)

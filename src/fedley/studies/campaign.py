@@ -1,8 +1,9 @@
 """Carrying out one study, or several that share a folder and their runs."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from fedley.records.study import CLAIMS, RESULTS, RUNS, STUDIES, STUDY, StudyInd
 from fedley.report.comparison import Comparison
 from fedley.report.outcomes import read_study
 from fedley.report.scores import score_named
-from fedley.runs.folder import locked
+from fedley.runs.folder import LOCK, clear, locked
 from fedley.runs.idle import idle_warnings
 from fedley.studies.cells import (
     Cell,
@@ -36,7 +37,7 @@ from fedley.studies.cells import (
 from fedley.studies.forecast import Forecast, forecast
 from fedley.studies.grid import Grid
 from fedley.studies.indexing import earlier_studies, index_of, stored_errors
-from fedley.studies.job import Job
+from fedley.studies.job import ERROR_LOG, Job
 from fedley.studies.runner import LocalRunner, Runner
 from fedley.studies.shards import Shard
 from fedley.studies.watching import OnRound, RoundWatcher, Stopped
@@ -45,6 +46,9 @@ if TYPE_CHECKING:
     from fedley.studies.planner import Planner
 
 Shown = tuple[Cell, Mapping[str, Any]]
+
+#: How the planner names a folder. With `--out .`, those of `fedley run` lie beside them.
+_STUDY_RUN = re.compile(r".*-seed=\d+(-validation)?(-\d+)?-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -107,21 +111,31 @@ class Campaign:
                 )
             return
         # Another shard may end meanwhile, and must not have its report replaced by one that lacks its runs.
-        reported = None
-        while reported != (ended := [(job.folder / SUMMARY).exists() for job in _all_jobs(cells)]):
-            reported = ended
+        while True:
+            ended = _summarised(cells)
             for name, study in cells.items():
                 self._index(name, study, [self.grids[name].first_seeds] * len(study), training)
+            errors = stored_errors(self.folder)
             write_study_report(self.folder)
+            if (ended, errors) == (_summarised(cells), stored_errors(self.folder)):
+                return
 
     def _share(self, cells: Mapping[str, list[Cell]]) -> set[Job] | None:
         return self.shard.share(cell for study in cells.values() for cell in study) if self.shard else None
 
     def _delete_other_runs(self, cells: Mapping[str, list[Cell]]) -> None:
         wanted = {job.folder.name for job in _all_jobs(cells)}
-        for identity in list((self.folder / RUNS).glob(f"*/{IDENTITY}")):
-            if identity.parent.name not in wanted:
-                shutil.rmtree(identity.parent, ignore_errors=True)
+        for run in [identity.parent for identity in (self.folder / RUNS).glob(f"*/{IDENTITY}")]:
+            if run.name in wanted or not _STUDY_RUN.fullmatch(run.name) or run.is_symlink():
+                continue
+            # Another shard may be deleting it too, or another study training it.
+            with suppress(Refused, FileNotFoundError):
+                clear(run)
+                for name in (ERROR_LOG, LOCK):
+                    (run / name).unlink(missing_ok=True)
+            # It stays if the user put something in it.
+            with suppress(OSError):
+                run.rmdir()
 
     @contextmanager
     def _runner(self, display: Display) -> Iterator[Runner]:
@@ -150,9 +164,11 @@ class Campaign:
 
     def _check_folder(self) -> None:
         folder, own = self.folder, STUDIES if self.name else STUDY
+        names = (IDENTITY, STUDY, STUDIES, CLAIMS, RESULTS, REPORT, *(name for name in self.grids if name))
+        # In this order, since another shard may be beginning the study, and writes its index first.
+        taken = [name for name in names if (folder / name).exists()]
         if not (folder / own).exists():
-            names = (IDENTITY, STUDY, STUDIES, CLAIMS, RESULTS, REPORT, *(name for name in self.grids if name))
-            if taken := [name for name in names if (folder / name).exists()]:
+            if taken:
                 raise Refused(f"{folder} holds other work ({some_of(taken)}). Choose another --out.")
         elif self.name and (other := StudyList.load(folder).name) != self.name:
             raise Refused(f"{folder} holds the studies of {other}. Choose another --out.")
@@ -230,6 +246,10 @@ class Campaign:
 
 def _all_jobs(cells: Mapping[str, Sequence[Cell]]) -> list[Job]:
     return [job for study in cells.values() for job in _shown(study)]
+
+
+def _summarised(cells: Mapping[str, Sequence[Cell]]) -> list[bool]:
+    return [(job.folder / SUMMARY).exists() for job in _all_jobs(cells)]
 
 
 def _shown(cells: Sequence[Cell]) -> dict[Job, Shown]:

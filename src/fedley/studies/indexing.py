@@ -33,10 +33,13 @@ def index_of(
         auto_seeds=grid.auto_seeds,
     )
     entries: dict[Job, list[StudyRun]] = {}
+    stored = stored_index(folder)
     for cell, key, count in zip(cells, keys, seeds, strict=True):
-        # Another shard may still be at its trials.
+        # Another shard may still be at its trials. One that failed has no summary, so that shard's record tells.
         tried = all(is_own(job) or (job.folder / SUMMARY).exists() for job in cell.trials)
-        chosen, tuned = cell.choose() if tried else (None, None)
+        chosen, tuned = cell.choose()
+        if not (tried := tried or (stored is not None and tuned in stored.tuned)):
+            chosen, tuned = None, None
         index.tuned += filter(None, [tuned])
         for place, seed in enumerate(grid.seeds[:count]):
             entry = StudyRun(arm=cell.arm, seed=seed, point=cell.point, folder="", score=key)
