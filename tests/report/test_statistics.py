@@ -1,6 +1,6 @@
 import pytest
 
-from fedley.report.statistics import Estimate, estimate, paired_difference
+from fedley.report.statistics import Estimate, estimate, evenly_spaced, paired_difference
 
 
 def test_three_seeds_give_a_student_interval():
@@ -29,3 +29,7 @@ def test_differences_pair_by_seed_and_skip_seeds_that_either_lacks():
 def test_a_least_deviation_widens_only_an_interval_below_it():
     assert estimate([0.5, 0.5]).interval(0.05, least_sd=0.01) == pytest.approx((0.410154, 0.589846), abs=1e-6)
     assert estimate([0.4, 0.6]).interval(0.05, least_sd=0.01) == estimate([0.4, 0.6]).interval()
+
+
+def test_room_for_one_of_several_gives_the_first():
+    assert evenly_spaced(4, 1) == [0]

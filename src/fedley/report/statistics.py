@@ -72,7 +72,7 @@ def _t_quantile(degrees: int, probability: float) -> float:
 
 
 def evenly_spaced(count: int, limit: int) -> list[int]:
-    """At most `limit` indices below `count`, the first and the last among them."""
+    """At most `limit` indices below `count`, the first and, if there is room, the last among them."""
     if count <= limit:
         return list(range(count))
-    return [round(place * (count - 1) / (limit - 1)) for place in range(limit)]
+    return [round(place * (count - 1) / max(limit - 1, 1)) for place in range(limit)]
