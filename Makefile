@@ -5,12 +5,16 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-full lint bench bench-methods bench-scale
+.PHONY: demo docs test test-quick test-full lint bench bench-methods bench-scale
 
 demo: .venv/installed
 	$(BIN)/fedley demo
 
-test: lint
+# The linters use one core, so they run beside the tests.
+test: .venv/installed-dev
+	@$(MAKE) --no-print-directory -j2 lint test-quick
+
+test-quick: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev

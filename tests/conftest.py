@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import threading
@@ -7,6 +8,11 @@ from pathlib import Path
 import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    """Or every full collection would go through all that the imported libraries hold."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -67,7 +67,8 @@ def test_method_keeps_the_contract_with_adapters(method):
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in NEED_ADAPTERS])
 def test_method_keeps_the_contract_with_convolutions(method):
     norm = "group" if method == "dp" else "batch"
-    check_contract(method, model="resnet8", norm=norm, local_steps=2, batch_size=8, eval_every=2, **CHEAP)
+    small = {"data": blobs([16] * 6, shape=(1, 8, 8)), "local_steps": 2, "batch_size": 4, "eval_every": 2}
+    check_contract(method, model="resnet8", norm=norm, **small, **CHEAP)
 
 
 def test_medley_keeps_the_contract_on_one_task():

@@ -132,3 +132,4 @@ def test_heros_smoke_scale_measures_every_claim(tmp_path):
     subprocess.run(command, check=True, capture_output=True)
     claims = json.loads((tmp_path / "claims.json").read_text())["claims"]
     assert [(claim["verdict"], claim["measured"] is None) for claim in claims] == [("not tested", False)] * 15
+    assert not [claim["note"] for claim in claims if " record no " in claim["note"]]

@@ -82,7 +82,7 @@ def test_a_shipped_preset_is_sound_at_every_scale(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name != "hero"])  # which streams/test_released.py runs
 def test_a_shipped_preset_s_smoke_scale_runs(tmp_path, command, name):
     done = command("reproduce", name, "--scale", "smoke", "--out", tmp_path)
     assert done.exit_code == 0, done.stderr
