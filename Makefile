@@ -25,7 +25,7 @@ lint: .venv/installed-dev
 
 test-full: .venv/installed-dev
 	$(BIN)/pytest -q -m 'slow and not ray' -n 2 --dist worksteal
-	$(BIN)/pytest -q -m ray
+	$(BIN)/pytest -q -m ray -n 2
 
 docs: .venv/installed-dev
 	$(BIN)/python tools/reference.py

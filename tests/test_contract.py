@@ -35,7 +35,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("method", [*ANY_MODEL, *COMPOSED])
+@pytest.mark.parametrize("method", [*map(slow, ANY_MODEL), *COMPOSED])
 def test_method_keeps_the_contract(method):
     check_contract(method, local_steps=2, **CHEAP)
 

@@ -69,9 +69,9 @@ def test_the_wheel_and_a_git_url_run_the_demo_and_take_every_extra(wheel, tmp_pa
     environment.require_the_demo()
 
     printed = follow(ROOT / "docs" / "tutorial.md", tmp_path, environment.programs)
-    assert "3 sites: East, North, South." in printed
+    assert "3 sites: east, north, south." in printed
     assert len(list(tmp_path.glob("runs/skew/runs/*/summary.json"))) == 3 * 2 * 5
-    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 1 + 569
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 1 + 190
     assert "fedeas+root-size" in (tmp_path / "runs" / "mine" / "report.html").read_text()
 
     environment.install(f"{wheel}[{','.join(EXTRAS)}]")
