@@ -84,5 +84,6 @@ def test_the_wheel_and_a_git_url_run_the_demo_and_take_every_extra(wheel, tmp_pa
         pytest.skip("the rest needs a git checkout")
     environment.pip("uninstall", "--yes", "fedley")
     shutil.rmtree(tmp_path / "runs")
-    environment.install(f"fedley[{','.join(EXTRAS)}] @ git+{ROOT.as_uri()}")
+    # Older pips want a host in such a URL.
+    environment.install(f"fedley[{','.join(EXTRAS)}] @ git+{ROOT.as_uri().replace('://', '://localhost')}")
     environment.require_the_demo()
