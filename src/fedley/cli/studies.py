@@ -104,7 +104,10 @@ def compare(
 
 def reproduce(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="fedeas, fedlbw, hero, hero-molecules, medley, or your own FILE.toml.")
+        str,
+        typer.Argument(
+            metavar="NAME", help="fedeas, fedeas-ddpm, fedlbw, hero, hero-molecules, medley, or your own FILE.toml."
+        ),
     ],
     scale: Annotated[
         str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu two hours, and paper a GPU.")
