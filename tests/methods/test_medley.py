@@ -13,7 +13,7 @@ SPELT_OUT = {"fedeas.classes": "reached", "ema.window": 0.2}
 @pytest.mark.parametrize(
     ("tasks", "form", "parts", "own"),
     [
-        (1, "features", "fedeas+fedacg+ema+refit", SPELT_OUT),
+        (1, "features", "fedeas+fedacg+ema+refit", SPELT_OUT | {"refit.samples_per_feature": 10}),
         (2, "features", "fedeas+fedacg+ema+replay", SPELT_OUT),
         (1, "regression", "fedacg+ema", {"ema.window": 0.2}),
         (2, "tokens", "fedacg+ema+replay", {"ema.window": 0.2}),

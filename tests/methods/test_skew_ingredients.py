@@ -153,6 +153,14 @@ def test_refit_takes_remembered_samples_and_gives_each_class_its_whole_prior(tra
     assert bias.tolist() == pytest.approx([bias[0].item()] * 4, abs=0.01)
 
 
+@pytest.mark.parametrize(("least", "skipped"), [(6, False), (6.1, True)])
+def test_refit_asks_nothing_of_clients_with_too_few_samples_for_the_features(train, least, skipped):
+    settings = {"data": blobs([6, 6], (2,)), "counts": [[6, 0], [0, 6]], "model": "linear"}
+    run, plain = train(method="refit", refit={"samples_per_feature": least}, **settings), train(**settings)
+    assert torch.equal(vector_of(run), vector_of(plain)) == skipped
+    assert (run.summary["bytes_up"] == plain.summary["bytes_up"]) == skipped
+
+
 def test_refit_keeps_the_trained_head_if_dropout_hides_a_class(train, caplog):
     settings = {"counts": [[6, 0], [0, 6]], "model": "linear", "dropout": 0.5}
     settings["seed"] = seed_whose_first_round_loses([1], 2, 0.5)

@@ -12,5 +12,6 @@ class Medley(Recipe):
 
     name = "medley"
 
-    static: ClassVar[Ingredients] = _ALWAYS | {"refit": {}}
+    # On less data, the layer that refit solves overfits.
+    static: ClassVar[Ingredients] = _ALWAYS | {"refit": {"samples_per_feature": 10}}
     continual: ClassVar[Ingredients] = _ALWAYS | {"replay": {}}

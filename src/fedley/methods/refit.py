@@ -56,12 +56,17 @@ class Refit(Part):
 
     shrinkage: float = Field(0.003, gt=0, description="s, the share of the mean variance that is added to each.")
     passes: int = Field(10, ge=0, description="Exchanges of the head's gradient; 0 keeps the closed form.")
+    samples_per_feature: float = Field(
+        0, ge=0, description="A stage with fewer samples for each feature keeps the trained layer."
+    )
 
     def assumptions(self) -> dict[str, str]:
+        gradients = f", and then {self.passes} gradients of the last layer" * bool(self.passes)
+        enough = f" with at least {self.samples_per_feature:g} samples a feature" * bool(self.samples_per_feature)
         return {
-            "extra_uploads": "As a stage ends, every client sends the Gram matrix of its features and the count and "
-            f"sum of each class{f', and then {self.passes} gradients of the last layer' * bool(self.passes)}. These "
-            "reveal its label mix, and for a class of one sample that sample's features."
+            "extra_uploads": f"As a stage{enough} ends, every client sends the Gram matrix of its features and the "
+            f"count and sum of each class{gradients}. These reveal its label mix, and for a class of one sample that "
+            "sample's features."
         }
 
     def conflict_with(self, other: Part) -> str | None:
@@ -109,6 +114,8 @@ class Refit(Part):
     def end_stage(self, server: Server) -> None:
         state = server.state
         holders = state["holders"] = state.get("holders", False) | (server.sizes > 0)
+        if server.sizes.sum() < self.samples_per_feature * classifier(server.model, self.name).in_features:
+            return
         with server.scored():
             totals, heard = _summed(server.ask(self._statistics, np.flatnonzero(holders), lossy=True))
         if heard:
