@@ -77,6 +77,16 @@ def test_a_run_is_overwritten_only_once_the_new_one_is_known_to_be_valid(tmp_pat
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize("identity", ['{"user": "me"}', '{"format": 1}', "[]"])
+def test_overwrite_spares_a_folder_whose_identity_is_another_program_s(tmp_path, identity):
+    files = {"identity.json": identity, "config.toml": "mine = true"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(fedley.Refused, match=r"identity\.json"):
+        fedley.run(rounds=1, out=tmp_path, overwrite=True, workers=1)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
 @pytest.mark.parametrize("more", [{}, {"tune": {"lr": [0.01, 1]}, "reserve": 0.1}])
 def test_shards_train_each_run_once_and_give_one_study_s_scores_without_flock(tmp_path, monkeypatch, more):
     def unsupported(*_):

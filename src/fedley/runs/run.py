@@ -82,7 +82,8 @@ def execute(
 
         plan = make_plan(request, population, alone=True)
         folder = Path(out).expanduser() if out is not None else folders.default_folder(plan)
-        if overwrite:
+        # Another program's identity.json is no sign that the files beside it are a run's.
+        if overwrite and not folders.lost_identity(folder):
             folders.clear(folder)
         for warning in folders.reuse_warnings(folder, plan.identity):
             display.warn(warning)
