@@ -161,6 +161,14 @@ def test_refit_asks_nothing_of_clients_with_too_few_samples_for_the_features(tra
     assert (run.summary["bytes_up"] == plain.summary["bytes_up"]) == skipped
 
 
+def test_a_stage_that_refit_passed_over_still_counts_toward_its_classes_priors(train):
+    settings = {"data": blobs([12, 12, 4, 4], (2,)), "clients": 2, "alpha": "iid", "reserve": 0, "model": "linear"}
+    settings |= {"tasks": 2, "memory": 50, "method": "replay+refit"}
+    run, always = train(**settings, refit={"samples_per_feature": 5}), train(**settings)
+    assert run.summary["bytes_up"] < always.summary["bytes_up"]
+    assert torch.equal(vector_of(run), vector_of(always))
+
+
 def test_refit_keeps_the_trained_head_if_dropout_hides_a_class(train, caplog):
     settings = {"counts": [[6, 0], [0, 6]], "model": "linear", "dropout": 0.5}
     settings["seed"] = seed_whose_first_round_loses([1], 2, 0.5)

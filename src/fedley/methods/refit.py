@@ -122,7 +122,8 @@ class Refit(Part):
             state["met"] = state.get("met", 0) + totals["new"].numpy()
         if heard and totals["counts"].all():
             head = self._fit(server, totals, heard)
-            head[-1] += (torch.from_numpy(state["met"][server.reached]).clamp(min=1) / totals["counts"]).log()
+            # A stage that was passed over, or lost clients, was not counted in full.
+            head[-1] += (torch.from_numpy(state["met"][server.reached]) / totals["counts"]).clamp(min=1).log()
             state.update(head=head.float(), round=server.round)
         elif server.stage == server.stages - 1:
             log.warning(
