@@ -161,7 +161,7 @@ def test_refit_asks_nothing_of_clients_with_too_few_samples_for_the_features(tra
     assert (run.summary["bytes_up"] == plain.summary["bytes_up"]) == skipped
 
 
-def test_a_stage_that_refit_passed_over_still_counts_toward_its_classes_priors(train):
+def test_remembered_samples_of_a_stage_that_refit_passed_over_count_toward_the_priors(train):
     settings = {"data": blobs([12, 12, 4, 4], (2,)), "clients": 2, "alpha": "iid", "reserve": 0, "model": "linear"}
     settings |= {"tasks": 2, "memory": 50, "method": "replay+refit"}
     run, always = train(**settings, refit={"samples_per_feature": 5}), train(**settings)

@@ -8,7 +8,7 @@ _ALWAYS: Ingredients = {"fedeas": {"classes": "reached"}, "fedacg": {}, "ema": {
 
 
 class Medley(Recipe):
-    """Fedley's recipe: fedeas, fedacg and ema, with refit on one task or replay on several."""
+    """Fedley's recipe: fedeas, fedacg and ema, with replay on several tasks, or refit on one with enough data."""
 
     name = "medley"
 

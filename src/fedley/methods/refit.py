@@ -9,7 +9,8 @@ Each of `passes` further exchanges sums the clients' cross-entropies and gradien
 whiten Σ. Sums ignore who holds a sample, so the head is that of the pooled data under any skew.
 
 Where there are tasks, the samples that other parts remember take part, and ln n_c is in the end replaced by the log of
-all samples that the class has had. If no client that answers holds some class, the trained head stays.
+all samples that the class has had. Of a stage that was passed over, only the remembered samples are known and counted.
+If no client that answers holds some class, the trained head stays.
 """
 
 import contextlib
