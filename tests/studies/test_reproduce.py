@@ -74,8 +74,8 @@ def test_a_mistyped_paper_or_scale_gets_the_nearest(example, command):
 def test_a_shipped_preset_is_sound_at_every_scale(name):
     preset = presets.read_preset(name)
     check_claims(preset)
-    # These two are our own studies, so they have no published scale.
-    for scale in ("smoke", "cpu") if name in ("medley", "fedeas-ddpm") else presets.SCALES:
+    # These are our own studies, so they have no published scale.
+    for scale in ("smoke", "cpu") if name in ("medley", "fedeas-ddpm", "fedlbw-cnn") else presets.SCALES:
         for grid in preset.grids(scale).values():
             assert draft_cells(grid)
             assert scale == "smoke" or len(grid.seeds) >= 3

@@ -106,7 +106,8 @@ def reproduce(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="NAME", help="fedeas, fedeas-ddpm, fedlbw, hero, hero-molecules, medley, or your own FILE.toml."
+            metavar="NAME",
+            help="fedeas, fedeas-ddpm, fedlbw, fedlbw-cnn, hero, hero-molecules, medley, or your own FILE.toml.",
         ),
     ],
     scale: Annotated[
