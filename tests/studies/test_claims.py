@@ -22,6 +22,7 @@ PRESET = {
     "point": {"hard": {"alpha": 0.1}},
     "measure": {
         "early": {"rounds": "accuracy", "span": [0, 0.5]},
+        "late": {"rounds": "accuracy", "span": [0.8, 1]},
         "wobble": {"rounds": "accuracy", "take": "oscillation"},
         "drift": {"rounds": "p.drift"},
         "absent": {"summary": "nothing"},
@@ -95,6 +96,7 @@ def test_a_paired_difference(judged):
         ("abs(-mean(accuracy('a'), max(accuracy('a'), 0))) > 0", "held", 0.6),
         # Each run climbs by quarters of its final score.
         ("early('a') > 0", "held", 0.375 * 0.6),
+        ("late('a') > 0", "held", 0.6),  # a fifth of four rounds is the last one
         ("wobble('a') > 0", "held", 0.15),
         ("rounds_to(0.55, 'a') > 0", "held", (5 + 4 + 4) / 3),
         ("rounds_to(accuracy('a', hard), 'c', hard) <= 9", "held", (3 + 3 + 4) / 3),

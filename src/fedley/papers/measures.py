@@ -51,6 +51,7 @@ class Measure(BaseModel):
             return _number(_looked_up(completed(run.summary), self.summary))
         assert self.rounds is not None
         first, last = (math.ceil(round(share * len(run.rounds), 9)) for share in self.span)
+        first = min(first, last - 1)  # the last fifth of two rounds is the second
         found = (
             _number(_looked_up(record.get("notes", {}) | record, self.rounds)) for record in run.rounds[first:last]
         )
