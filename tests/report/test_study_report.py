@@ -66,6 +66,18 @@ def test_a_new_report_removes_its_own_stale_files_and_no_others(tmp_path):
     assert files(tmp_path / "figures") == {"mine.png"}
 
 
+def test_a_report_keeps_the_user_s_files_that_have_the_names_of_its_own(tmp_path, caplog):
+    (tmp_path / "tables").mkdir()
+    for name in ("tables/scores.tex", "fedley.bib"):
+        (tmp_path / name).write_text("mine")
+    write_study_report(make_study(tmp_path, ({}, {"a": [0.5], "b": [0.6]})))
+    (tmp_path / "runs/0/summary.json").unlink()
+    write_study_report(tmp_path)
+    kept = {path.name: path.read_text() for path in tmp_path.rglob("*-kept-*")}
+    assert (list(kept.values()), all(name in caplog.text for name in kept)) == (["mine"] * 2, True)
+    assert "60.0" in (tmp_path / "tables/scores.tex").read_text()
+
+
 def test_studies_in_subfolders_and_claims_make_one_page(tmp_path):
     make_study(tmp_path / "Label skew", ({}, {"a": [None]}))
     make_study(tmp_path / "label-skew", ({}, {"b": ["Died."]}))

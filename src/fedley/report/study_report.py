@@ -1,8 +1,10 @@
 """A study's report: results.csv, report.html, fedley.bib, figures/ and tables/."""
 
 import base64
+import logging
 import re
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +49,8 @@ from fedley.report.table import ReportTable
 from fedley.report.table_files import latex, markdown
 from fedley.report.wording import listed, one_line
 
+log = logging.getLogger(__name__)
+
 _MOST_ROWS_UNFOLDED = 30
 
 _METHOD = [
@@ -88,16 +92,26 @@ def write_study_report(folder: str | Path, look: Look | None = None) -> Path:
     )
 
     try:
-        # What the last report exported and this one does not would otherwise pass for current.
-        for stale in exported_files(folder / REPORT) - files.keys():
-            (folder / stale).unlink(missing_ok=True)
-        for name, content in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            write_file(folder / name, content)
+        _export(folder, files)
     except OSError as error:
         raise unwritable(folder, error) from None
     title = read_title(folder) or _title(comparisons, claims)
     return write_page(folder / REPORT, title, _subtitle(comparisons), sections)
+
+
+def _export(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    earlier = exported_files(folder / REPORT)
+    # What the last report exported and this one does not would otherwise pass for current.
+    for stale in earlier - files.keys():
+        (folder / stale).unlink(missing_ok=True)
+    own = {*earlier, RESULTS, *[REFERENCES] * (folder / REPORT).is_file()}
+    for name, content in files.items():
+        path, new = folder / name, content.encode() if isinstance(content, str) else content
+        path.parent.mkdir(exist_ok=True)
+        if name not in own and path.is_file() and (old := path.read_bytes()) != new:
+            write_file(kept := path.with_stem(f"{path.stem}-kept-{zlib.crc32(old):08x}"), old)
+            log.warning("The report writes its own %s, so the file that was there is now %s.", name, kept)
+        write_file(path, new)
 
 
 class _Exports:
