@@ -66,6 +66,13 @@ def test_a_part_s_values_make_one_curve_and_another_setting_gets_its_own_panel(t
     assert [(row["amount"], row["unbeaten"]) for row in plot.data[:3]] == [(4, True), (1, True), (16, False)]
 
 
+@pytest.mark.parametrize(("delta", "said"), [(1e-5, False), (1e-3, True)])
+def test_the_privacy_figure_says_if_the_deltas_differ(tmp_path, delta, said):
+    arms = {label: [{"accuracy": 0.5, "epsilon": 1, "delta": own}] for label, own in [("a", 1e-5), ("b", delta)]}
+    (plot,) = drawn(trade_offs.privacy, compared(tmp_path, ({}, arms | {"fedavg": [0.9]})))
+    assert ("differ in δ" in plot.caption) == said
+
+
 def test_a_study_with_no_compression_clock_or_privacy_shows_none_of_them(tmp_path):
     comparison = compared(tmp_path, ({}, {"a": sending(0.9, 1000), "local": sending(0.5, 0)}))
     assert not drawn(trade_offs.network, comparison) + drawn(trade_offs.privacy, comparison)

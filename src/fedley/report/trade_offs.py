@@ -58,6 +58,8 @@ def privacy(comparison: Comparison) -> Iterator[Plot]:
     note = " A level line is a method with no guarantee." * any(
         EPSILON.of(summary) is None for summary in comparison.summaries
     )
+    if len({summary.get("delta") for summary in comparison.summaries if EPSILON.of(summary) is not None}) > 1:
+        note += " The runs differ in δ, so an equal ε is not an equal guarantee: see the table."
     return _figure(comparison, "privacy", _spent(comparison, EPSILON), "the privacy spent", note)
 
 
