@@ -10,6 +10,7 @@ from fedley.report.scores import ACCURACY
 
 BASE = [0.5, 0.6, 0.7]
 DIVERGED = {"status": "diverged", "reason": "Blew up."}
+CENTRAL = [{"accuracy": score, "method": "central"} for score in (0.89, 0.9, 0.91)]
 
 
 def compared(folder, *points):
@@ -40,6 +41,12 @@ def compared(folder, *points):
         ),
         # One more test sample right on both seeds has no spread, yet proves nothing.
         ({"a": [0.5, 0.75], "b": [0.5 + 1 / 360, 0.75 + 1 / 360]}, "2 seeds cannot tell it from a."),
+        (
+            {"pooled": CENTRAL, "a": BASE, "b": [0.54, 0.65, 0.76]},
+            "b leads with 65.0% accuracy, 5.0 points ahead of a. 3 seeds are enough to tell it from a. "
+            "pooled pools the data and is not ranked; it has 90.0% accuracy.",
+        ),
+        ({"a": BASE, "pooled": CENTRAL}, "pooled leads with 90.0% accuracy, 30.0 points ahead of a."),
         ({"a": BASE, "b": BASE}, "a and b tie for first; a has 60.0% accuracy."),
         ({"a": BASE}, "a reaches 60.0% accuracy, with no other method to rank it against."),
         (
@@ -184,3 +191,13 @@ def test_personal_models_worst_clients_are_set_against_the_client_mean(tmp_path)
     study = make_study(tmp_path, ({}, {"a": [0.5], "b": [{"accuracy": 0.3, "personal": True}]}), score="accuracy")
     [plot] = setting_plots.worst_clients(Comparison(read_studies(study)[0]))
     assert "Client mean (%)" in (plot.figure.get_supxlabel(), plot.figure.axes[0].get_xlabel())
+
+
+@pytest.mark.parametrize(("order", "gaps"), [("abc", {"b": 0.05, "c": 0.3}), ("cab", {"a": -0.3, "b": -0.25})])
+def test_central_is_not_ranked_but_keeps_its_differences(tmp_path, order, gaps):
+    arms = {"a": BASE, "b": [0.54, 0.65, 0.76], "c": CENTRAL}
+    comparison = compared(tmp_path, ({}, {label: arms[label] for label in order}))
+    assert comparison.ranks_by_arm == {"b": [1], "a": [2]}
+    assert "since the data is pooled: c." in study_tables.scores_table(comparison).caption
+    (plot,) = setting_plots.differences(comparison)
+    assert {row["method"]: row["mean"] for row in plot.data} == pytest.approx(gaps)

@@ -160,8 +160,7 @@ def _finding(setting: Setting) -> str:
     if not setting.ranked:
         return "No run has a score."
     first = setting.ranked[0]
-    scores = first.by_seed(setting.score.key)
-    result = f"{setting.score.text(sum(scores.values()) / len(scores))} {setting.score.name}"
+    result = _result(first, setting.score)
     if len(setting.ranked) == 1:
         sentences = [f"{first.label} reaches {result}, with no other method to rank it against."]
     elif len(setting.leaders) > 1:
@@ -170,12 +169,19 @@ def _finding(setting: Setting) -> str:
     else:
         margin = _margin(first, setting.ranked[1], setting.score)
         sentences = [f"{first.label} leads with {result}, {margin}.", _verdict(setting, first)]
+    for arm in setting.references:
+        sentences.append(f"{arm.label} pools the data and is not ranked; it has {_result(arm, setting.score)}.")
     # The losses that bear on the answer: the leader's own, and those that leave an arm out of it.
     for arm in [first, *(arm for arm in setting.arms if arm.label not in setting.ranks)][:4]:
         if lost := _losses(arm.outcomes):
             scored = f"a score on only {len(arm.finished)} of {len(arm.outcomes)} seeds" if arm.finished else "no score"
             sentences.append(f"{arm.label} has {scored} ({lost}).")
     return " ".join(sentences)
+
+
+def _result(arm: ArmResults, score: Score) -> str:
+    scores = arm.by_seed(score.key)
+    return f"{score.text(sum(scores.values()) / len(scores))} {score.name}"
 
 
 def _margin(first: ArmResults, second: ArmResults, score: Score) -> str:

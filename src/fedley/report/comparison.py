@@ -74,6 +74,12 @@ class Setting:
         return [arm for arm in self.arms if arm.by_seed(self.score.key)]
 
     @cached_property
+    def references(self) -> list[ArmResults]:
+        """The arms that pool the data. They are not ranked, or they would hide which federated method leads."""
+        pooled = [arm for arm in self.scored if arm.finished[0].summary.get("method") == "central"]
+        return pooled if len(self.scored) - len(pooled) > 1 else []
+
+    @cached_property
     def best_run(self) -> Outcome | None:
         """It sets the size of a score with units, since a poor run's can be any size. Later looks never change it."""
 
@@ -127,7 +133,8 @@ class Setting:
     @cached_property
     def _results(self) -> dict[str, dict[int, float]]:
         key, sign = self.score.key, self.score.sign
-        return {arm.label: {seed: sign * one for seed, one in arm.by_seed(key).items()} for arm in self.scored}
+        rivals = [arm for arm in self.scored if arm not in self.references]
+        return {arm.label: {seed: sign * one for seed, one in arm.by_seed(key).items()} for arm in rivals}
 
     @cached_property
     def decision(self) -> Decision:

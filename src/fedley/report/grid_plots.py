@@ -69,7 +69,7 @@ def heat_maps(comparison: Comparison) -> Iterator[Plot]:
     if len(slices) > _MOST_HEAT_MAPS:
         note += f" The first {_MOST_HEAT_MAPS} of {len(slices)} such figures are drawn."
     for number, (where, settings) in enumerate(list(slices.items())[:_MOST_HEAT_MAPS], 1):
-        if labels := [label for label in styles if any(label in setting.ranks for setting in settings)]:
+        if labels := [label for label in styles if any(one.arm(label) in one.scored for one in settings)]:
             axes = f"{setting_name(down)} × {setting_name(across)}" + (f" at {where}" if where else "")
             caption = f"Mean final scores over {axes}. A score’s panels share a scale, on which darker is more."
             name = "heat-maps" if len(slices) == 1 else f"heat-maps-{number}"

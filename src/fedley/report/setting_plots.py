@@ -65,11 +65,12 @@ def mean_rows(settings: Sequence[Setting], labels: Iterable[str], scores: Sequen
 
 def differences(comparison: Comparison) -> Iterator[Plot]:
     baseline = comparison.index.baseline
-    paired = [one for one in comparison.contested if baseline in one.ranks]
+    paired = [one for one in comparison.contested if one.arm(baseline) in one.scored]
     if not paired or comparison.seed_count == 1:
         return
     settings, note = drawn_settings(paired, _MOST_PANELS)
-    rivals = [label for label in comparison.ranks_by_arm if any(label in one.ranks for one in settings)]
+    scored = [arm.label for one in settings for arm in one.scored]
+    rivals = [label for label in dict.fromkeys([*comparison.ranks_by_arm, *scored]) if label in scored]
     rivals.remove(baseline)
     labels = [label for label in comparison.index.arms if label in rivals[:_MOST_DIFFERENCES]]
     note += f" The best {len(labels)} of {len(rivals)} methods are shown." if len(labels) < len(rivals) else ""

@@ -356,6 +356,8 @@ def _scores_caption(comparison: Comparison, subject: str, scores: Sequence[Score
         caption = f"{subject}: mean ± standard deviation over {seeds}."
     if comparison.contested:
         caption += " Bold: the leader."
+    if references := [*dict.fromkeys(arm.label for one in comparison.settings for arm in one.references)]:
+        caption += f" Not ranked, since the data is pooled: {listed(references)}."
     if comparison.seed_count > 1 and any(setting.contenders for setting in comparison.settings):
         caption += f" {_CONTENDER}: the seeds cannot tell it from the leader."
     return caption
