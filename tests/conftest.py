@@ -9,6 +9,9 @@ import pytest
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
+# Tests share the cores, where PyTorch's threads would spin while they wait for each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 def pytest_collection_finish():
     """Or every full collection would go through all that the imported libraries hold."""
