@@ -46,6 +46,7 @@ def compared(folder, *points):
             "b leads with 65.0% accuracy, 5.0 points ahead of a. 3 seeds are enough to tell it from a. "
             "pooled pools the data and is not ranked; it has 90.0% accuracy.",
         ),
+        ({"a": BASE, "b": [DIVERGED] * 3, "pooled": CENTRAL}, "a reaches 60.0% accuracy, with no other method"),
         ({"a": BASE, "pooled": CENTRAL}, "pooled leads with 90.0% accuracy, 30.0 points ahead of a."),
         ({"a": BASE, "b": BASE}, "a and b tie for first; a has 60.0% accuracy."),
         ({"a": BASE}, "a reaches 60.0% accuracy, with no other method to rank it against."),

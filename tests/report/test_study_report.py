@@ -68,7 +68,7 @@ def test_a_new_report_removes_its_own_stale_files_and_no_others(tmp_path):
 
 def test_a_report_keeps_the_user_s_files_that_have_the_names_of_its_own(tmp_path, caplog):
     (tmp_path / "tables").mkdir()
-    for name in ("tables/scores.tex", "fedley.bib"):
+    for name in ("tables/scores.tex", "fedley.bib", "report.html"):  # release 0.1.0 wrote a page, but no bib
         (tmp_path / name).write_text("mine")
     write_study_report(make_study(tmp_path, ({}, {"a": [0.5], "b": [0.6]})))
     (tmp_path / "runs/0/summary.json").unlink()

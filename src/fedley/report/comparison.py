@@ -77,7 +77,7 @@ class Setting:
     def references(self) -> list[ArmResults]:
         """The arms that pool the data. They are not ranked, or they would hide which federated method leads."""
         pooled = [arm for arm in self.scored if arm.finished[0].summary.get("method") == "central"]
-        return pooled if len(self.scored) - len(pooled) > 1 else []
+        return pooled if len(self.scored) > len(pooled) and len(self.arms) > len(pooled) + 1 else []
 
     @cached_property
     def best_run(self) -> Outcome | None:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from fedley.core.errors import FedleyError, cannot_write
 from fedley.core.files import write_file
 from fedley.core.version import VERSION
+from fedley.report.citations import REFERENCES
 from fedley.report.table import ReportTable, Strong
 from fedley.report.wording import one_line
 
@@ -80,9 +81,10 @@ def write_page(path: Path, title: str, subtitle: str, sections: Sequence[Section
 
 
 def exported_files(page: Path) -> set[str]:
-    """The figures and tables that an earlier page names as its own."""
+    """The files that an earlier page names as its own."""
     html = page.read_text(encoding="utf-8", errors="replace") if page.is_file() else ""
-    return {stem + suffix for stem, suffixes in _EXPORTED.findall(html) for suffix in suffixes.split(", ")}
+    names = {stem + suffix for stem, suffixes in _EXPORTED.findall(html) for suffix in suffixes.split(", ")}
+    return names | {REFERENCES} if REFERENCES in html else names
 
 
 def unwritable(path: Path, error: OSError) -> FedleyError:

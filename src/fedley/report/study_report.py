@@ -104,11 +104,10 @@ def _export(folder: Path, files: Mapping[str, str | bytes]) -> None:
     # What the last report exported and this one does not would otherwise pass for current.
     for stale in earlier - files.keys():
         (folder / stale).unlink(missing_ok=True)
-    own = {*earlier, RESULTS, *[REFERENCES] * (folder / REPORT).is_file()}
     for name, content in files.items():
         path, new = folder / name, content.encode() if isinstance(content, str) else content
         path.parent.mkdir(exist_ok=True)
-        if name not in own and path.is_file() and (old := path.read_bytes()) != new:
+        if name not in {*earlier, RESULTS} and path.is_file() and (old := path.read_bytes()) != new:
             write_file(kept := path.with_stem(f"{path.stem}-kept-{zlib.crc32(old):08x}"), old)
             log.warning("The report writes its own %s, so the file that was there is now %s.", name, kept)
         write_file(path, new)
