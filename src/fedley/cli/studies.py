@@ -111,7 +111,7 @@ def reproduce(
         ),
     ],
     scale: Annotated[
-        str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu up to two hours, and paper a GPU.")
+        str, typer.Option(metavar="smoke|cpu|paper", help="smoke takes a minute, cpu a few hours, and paper a GPU.")
     ] = "smoke",
     out: Annotated[Path | None, _out("runs/NAME-SCALE")] = None,
     drop_checkpoints: DropCheckpoints = False,
