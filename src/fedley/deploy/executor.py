@@ -25,10 +25,10 @@ from fedley.deploy.replies import STATE, TurnReply, frozen_size
 from fedley.deploy.scores import ScoreReply
 from fedley.deploy.site_manager import SiteManager
 from fedley.engine import generation, jobs, prediction
+from fedley.engine.executor import Executor
 from fedley.engine.federation import Federation
 from fedley.engine.masking import UPDATE_TOO_LARGE, charge, mean_update
 from fedley.engine.messages import LOCAL_TENSORS, Broadcast, TurnInput, TurnResult
-from fedley.engine.plan import Plan
 from fedley.engine.turn import Turn, TurnGroup
 from fedley.parts.mechanism import Mechanism
 from fedley.training.batches import LocalConfig
@@ -77,7 +77,7 @@ class SiteFederation(Federation):
                 self.model.load(weights)
 
 
-class SiteExecutor:
+class SiteExecutor(Executor):
     """A site that gives no good reply yields no result, which the engine takes for a dropout."""
 
     #: What the sites were sent for the last evaluation.
@@ -103,12 +103,6 @@ class SiteExecutor:
     def size(self) -> int:
         return len(self._agreement.members)
 
-    def start(self, workers: int) -> None:
-        """The sites start their own nodes."""
-
-    def bind(self, plan: Plan, warn: Callable[[str], None]) -> None:
-        """Each site makes its own plan."""
-
     def is_connected(self, client: int) -> bool:
         return self._manager.is_connected(self._agreement.members[client].name)
 
@@ -130,9 +124,7 @@ class SiteExecutor:
             raise RunFailed(f"The job {function.__name__} cannot be run at real sites.")
         return known[function](shared, list(work))
 
-    def _train(
-        self, broadcast: Broadcast, groups: list[list[TurnInput]]
-    ) -> Iterator[tuple[list[TurnResult], RunningMean]]:
+    def _train(self, broadcast: Broadcast, groups: list[list[TurnInput]]) -> Iterator[jobs.Trained]:
         plan, inputs = self._plan, [given for group in groups for given in group]
         turns, lengths = TurnGroup(plan.runtime, broadcast), dict[int, dict[str, Length]]()
         config, model = LocalConfig.for_round(plan.settings, broadcast.round), self.federation.model
@@ -141,7 +133,7 @@ class SiteExecutor:
         came, sums = dict[int, bool](), dict[str, Any]()
 
         @torch.no_grad()
-        def read(client: int, document: dict[str, Any]) -> tuple[list[TurnResult], RunningMean]:
+        def read(client: int, document: dict[str, Any]) -> jobs.Trained:
             reply, mean = TurnReply.model_validate(document), RunningMean()
             result, size = reply.result(client, self.seconds(client)), sum(self._agreement.members[client].train)
             steps = config.local_steps or config.epochs * math.ceil(size / config.batch_size)
@@ -153,10 +145,7 @@ class SiteExecutor:
                 result.weight = reply.masked * (1.0 if equal else float(plan.stream.size(client, broadcast.stage)))
                 came.update({client: reply.masked} if reply.masked or reply.huge else {})
                 return [result if reply.masked else replace(result, messages={}, states={})], mean
-            with (
-                training_precision(plan.device, plan.settings.precision),
-                Turn(turns, TurnInput(client)) as turn,
-            ):
+            with training_precision(plan.device, plan.settings.precision), Turn(turns, TurnInput(client)) as turn:
                 turn.notes, turn.seconds = result.notes, result.seconds
                 turn.seed_globals("report")
                 sent = reply.upload(turn)
@@ -196,11 +185,7 @@ class SiteExecutor:
         return iter(())
 
     def _take_masked(
-        self,
-        broadcast: Broadcast,
-        found: dict[int, tuple[list[TurnResult], RunningMean]],
-        came: dict[int, bool],
-        sums: dict[str, Any],
+        self, broadcast: Broadcast, found: dict[int, jobs.Trained], came: dict[int, bool], sums: dict[str, Any]
     ) -> None:
         """Give one of the replies the mean of all, or take them all out if their sum is implausible."""
         plan, start = self._plan, broadcast.weights
@@ -224,10 +209,7 @@ class SiteExecutor:
             charge(self._plan, result, FixedPoint(shapes_of(sums)), peers)
 
     def _run_hook(
-        self,
-        shared: tuple[Broadcast, str, str, bool],
-        groups: list[list[TurnInput]],
-        sums: dict[str, Any] | None = None,
+        self, shared: jobs.HookCall, groups: list[list[TurnInput]], sums: dict[str, Any] | None = None
     ) -> Iterator[list[TurnResult]]:
         """Given `sums`, the messages come masked, and their total is put there."""
         (broadcast, name, hook, _), lengths = shared, dict[int, dict[str, Length]]()
@@ -248,7 +230,7 @@ class SiteExecutor:
         yield [*self._ask(f"{name}.{hook}", request, broadcast, inputs, read, lengths, sums).values()]
 
     def _sum_hook(
-        self, shared: tuple[Broadcast, str, str, bool], groups: list[list[TurnInput]]
+        self, shared: jobs.HookCall, groups: list[list[TurnInput]]
     ) -> Iterator[tuple[list[TurnResult], dict[str, Any]]]:
         (broadcast, name, hook, _), totals = shared, dict[str, Any]()
         (results,) = self._run_hook(shared, groups, totals if self._masks else None)
@@ -327,10 +309,9 @@ class SiteExecutor:
         if task == "train" and len(huge) == len(lengths) and len(judged) >= min(2, self.size) and huge:
             raise Diverged(_ALL_HUGE.format(broadcast.round))
         causes |= {agreement.members[client].name: cause for client, cause in huge.items()}
-        found = {name: reply for name, reply in found.items() if name not in causes}
         for name, cause in sorted(causes.items()):
             self._drop(broadcast, client_of[name], task, cause)
-        return {client: found[name] for name, client in client_of.items() if name in found}
+        return {client: found[name] for name, client in client_of.items() if name in found and name not in causes}
 
     def _drop(self, broadcast: Broadcast, client: int, task: str, cause: str) -> None:
         self._on_dropout(broadcast.round, self._agreement.members[client].name, task, cause)

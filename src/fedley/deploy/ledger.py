@@ -21,49 +21,45 @@ from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.engine.turn import Turn
 
 
-class Ledger:
-    def __init__(self, options: SiteOptions, run: str) -> None:
-        self._options, self._folder = options, Path(options.state).expanduser() / "privacy"
-        self._path = self._folder / f"{hashlib.sha256(run.encode()).hexdigest()[:32]}.safetensors"
-
-    def fit(self, turn: Turn) -> None:
-        """Train, if the plan has room for it. The last round may be asked for again, and gets the same model."""
-        if (part := turn.method.local_mechanism) is None:
-            turn.fit()
+def fit_within_budget(turn: Turn, options: SiteOptions, run: str) -> None:
+    """Train, if the plan has room for it. The last round may be asked for again, and gets the same model."""
+    if (part := turn.method.local_mechanism) is None:
+        turn.fit()
+        return
+    spending = turn.spending(part)
+    last = spending.rounds * len(spending.stages)
+    if not 1 <= turn.round <= last or turn.stage != (turn.round - 1) // spending.rounds:
+        raise SafeRefusal(f"Its privacy budget has no round {turn.round} in stage {turn.stage}.")
+    # One stage with a given noise can be extended.
+    plan = json.dumps(asdict(spending) | ({"rounds": None} if last == spending.rounds else {}))
+    entry: dict[str, Any] = {"plan": plan, "epsilon": part.epsilon_after(spending, last), "delta": part.delta}
+    path = options.folder("privacy") / f"{hashlib.sha256(run.encode()).hexdigest()[:32]}.safetensors"
+    with FileLock(path.with_name(".lock")):
+        kept, before = load_groups(path) if path.exists() else ({}, entry | {"round": 0})
+        if before["plan"] != plan or before["round"] > turn.round:
+            raise SafeRefusal(
+                f"It has spent the privacy of {before['round']} rounds of this run, and can neither repeat them "
+                "nor change their plan. Start a new run."
+            )
+        if before["round"] == turn.round:
+            turn.prepare()
+            turn.model().parameters.copy_(kept["model"]["parameters"])
             return
-        spending = turn.spending(part)
-        last = spending.rounds * len(spending.stages)
-        if not 1 <= turn.round <= last or turn.stage != (turn.round - 1) // spending.rounds:
-            raise SafeRefusal(f"Its privacy budget has no round {turn.round} in stage {turn.stage}.")
-        # One stage with a given noise can be extended.
-        plan = json.dumps(asdict(spending) | ({"rounds": None} if last == spending.rounds else {}))
-        entry: dict[str, Any] = {"plan": plan, "epsilon": part.epsilon_after(spending, last), "delta": part.delta}
-        self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        with FileLock(self._folder / ".lock"):
-            kept, before = load_groups(self._path) if self._path.exists() else ({}, entry | {"round": 0})
-            if before["plan"] != plan or before["round"] > turn.round:
-                raise SafeRefusal(
-                    f"It has spent the privacy of {before['round']} rounds of this run, and can neither repeat them "
-                    "nor change their plan. Start a new run."
-                )
-            if before["round"] == turn.round:
-                turn.prepare()
-                turn.model().parameters.copy_(kept["model"]["parameters"])
-                return
-            self._check_budget(entry["epsilon"], part.delta)
-            turn.secret = secrets.token_bytes(32)
-            turn.fit()
-            with replacing(self._path, durable=True) as scratch:
-                save_groups(scratch, {"model": {"parameters": turn.model().parameters}}, entry | {"round": turn.round})
+        _check_budget(options, path, entry)
+        turn.secret = secrets.token_bytes(32)
+        turn.fit()
+        with replacing(path, durable=True) as scratch:
+            save_groups(scratch, {"model": {"parameters": turn.model().parameters}}, entry | {"round": turn.round})
 
-    def _check_budget(self, epsilon: float, delta: float) -> None:
-        """A run takes all of its plan from the budget as it begins. The ε and the δ of several runs add up."""
-        if (most := self._options.epsilon) is None:
-            return
-        others = [load_groups(path, [])[1] for path in self._folder.glob("*.safetensors") if path != self._path]
-        for key, needed, limit in (("epsilon", epsilon, most), ("delta", delta, self._options.delta)):
-            if needed > (left := max(0, limit - math.fsum(each[key] for each in others))) * (1 + 1e-9):
-                raise SafeRefusal(
-                    f"The run needs {key} = {needed:.3g}, and {left:.3g} is left of the {key} in its node config. "
-                    f"Lower dp-sgd.{key}, or have its owner raise that."
-                )
+
+def _check_budget(options: SiteOptions, own: Path, entry: dict[str, Any]) -> None:
+    """A run takes all of its plan from the budget as it begins. The ε and the δ of several runs add up."""
+    if options.epsilon is None:
+        return
+    others = [load_groups(path, [])[1] for path in own.parent.glob("*.safetensors") if path != own]
+    for key, limit in (("epsilon", options.epsilon), ("delta", options.delta)):
+        if entry[key] > (left := max(0, limit - math.fsum(each[key] for each in others))) * (1 + 1e-9):
+            raise SafeRefusal(
+                f"The run needs {key} = {entry[key]:.3g}, and {left:.3g} is left of the {key} in its node config. "
+                f"Lower dp-sgd.{key}, or have its owner raise that."
+            )

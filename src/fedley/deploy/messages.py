@@ -10,6 +10,7 @@ from fedley.data.preprocessor import Preprocessor
 from fedley.data.schema import Schema
 
 MOST_ROWS = 20_000_000
+CHANGED = "Its data has changed since it joined the run. Restore the data, or start a new run."
 
 Count = Annotated[int, Field(ge=0, le=MOST_ROWS)]
 

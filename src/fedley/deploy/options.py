@@ -1,12 +1,13 @@
 """What the server's run config and a site's node config hold."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from fedley.core.config import flatten
-from fedley.core.validation import validated
+from fedley.core.validation import FrozenSettings, validated
 from fedley.records import migrations
 
 MOST_SITES = 10_000
@@ -14,11 +15,7 @@ MOST_SITES = 10_000
 TRIAL_OUTCOME = "FEDLEY_TRIAL_OUTCOME"
 
 
-class _Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class ServerOptions(_Options):
+class ServerOptions(FrozenSettings):
     """Flower's config has no null, so empty text stands for no file."""
 
     out: str = Field(description="The run folder, on the server.")
@@ -33,12 +30,8 @@ class ServerOptions(_Options):
     def read(cls, config: Mapping[str, object]) -> Self:
         return validated(cls, flatten(migrations.server_options(config)))
 
-    @property
-    def fewest(self) -> int:
-        return min(self.min_replies, self.sites)
 
-
-class SiteOptions(_Options):
+class SiteOptions(FrozenSettings):
     data: str = Field(description="The site's own data, in any form that Fedley reads.")
     name: str | None = Field(None, description="The site's name; that of its file or folder if unset.")
     test_data: str | None = Field(None, description="Its own test set, in place of a held-out fifth.")
@@ -53,3 +46,8 @@ class SiteOptions(_Options):
     def read(cls, config: Mapping[str, object]) -> Self:
         """A node may serve other apps too, so it may have other keys."""
         return validated(cls, {key: value for key, value in flatten(config).items() if key in cls.model_fields})
+
+    def folder(self, name: str) -> Path:
+        """Make a private folder in `state`, since what a site keeps may hold samples, such as a replay memory."""
+        (folder := Path(self.state).expanduser() / name).mkdir(0o700, parents=True, exist_ok=True)
+        return folder

@@ -13,10 +13,10 @@ from fedley.core.errors import FedleyError
 from fedley.data.fitting import Query
 from fedley.data.partitions import site_at
 from fedley.data.schema import Schema
-from fedley.deploy.messages import Member, Terms
+from fedley.deploy.messages import Member
 from fedley.deploy.options import SiteOptions
 from fedley.deploy.site_data import RARE_CLASSES, SiteData
-from fedley.deploy.site_masks import PLAIN_QUERY, SiteMasks, fewest_masked
+from fedley.deploy.site_masks import PLAIN_QUERY, fewest_masked, site_masks
 from fedley.deploy.wire import SafeRefusal, pack, plain_sums, unpack
 from fedley.runs.request import Request, read_request
 
@@ -43,7 +43,7 @@ def answer(payload: bytes, config: Path, node_config: Mapping[str, object]) -> b
             if options.epsilon and not method.local_mechanism:
                 raise SafeRefusal("Its node config sets epsilon, so it takes part only in a method with dp-sgd.")
         if asked["step"] == "keys":
-            failure, masks = "It cannot take this step of a masked sum.", _masks(asked["run"], request, options)
+            failure, masks = "It cannot take this step of a masked sum.", site_masks(request, options, asked["run"])
             assert masks is not None
             return pack(masks.answer(asked))
         failure = "It cannot read its data."
@@ -70,28 +70,14 @@ def _reply(asked: dict[str, Any], request: Request, data: SiteData, options: Sit
     if step == "sums":
         schema, query, member = Schema(**asked["schema"]), Query(**asked["query"]), Member(**asked["member"])
         sums = plain_sums(data.sums(schema, query, member, asked["outputs"]))
-        if not (query.step != PLAIN_QUERY and (masks := _masks(asked["run"], request, options))):
+        if not (query.step != PLAIN_QUERY and (masks := site_masks(request, options, asked["run"]))):
             return {"sums": sums}
         # A user's target may count by name too.
         named = {name: sums.pop(name) for name in [*sums] if isinstance(sums[name], Mapping)}
         return {"sums": named} | masks.mask(asked, sums)
-    from fedley.deploy.ledger import Ledger
     from fedley.deploy.site_jobs import run_job
 
-    terms = Terms(**asked["terms"])
-    dataset = data.dataset(terms.format, terms.member)
-    folder, masks = _folder(terms.run, options), _masks(terms.run, request, options)
-    return run_job(asked, request, dataset, terms, folder, masks, Ledger(options, terms.run))
-
-
-def _folder(run: str, options: SiteOptions) -> Path:
-    # A state may hold samples, such as a replay memory.
-    (folder := Path(options.state).expanduser() / run).mkdir(0o700, parents=True, exist_ok=True)
-    return folder
-
-
-def _masks(run: str, request: Request, options: SiteOptions) -> SiteMasks | None:
-    return SiteMasks(_folder(run, options), fewest) if (fewest := fewest_masked(request)) else None
+    return run_job(asked, request, data, options)
 
 
 def _record(error: Exception, log: Path | None) -> None:

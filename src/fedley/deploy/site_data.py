@@ -1,6 +1,5 @@
 """One party's own data, taken through the same steps as in a simulation. No PyTorch is needed."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
@@ -10,6 +9,7 @@ from itertools import compress
 import numpy as np
 
 from fedley.core.errors import Refused, some_of
+from fedley.core.hub_models import files_digest
 from fedley.core.sums import FEWEST, Sums
 from fedley.core.version import VERSION
 from fedley.data.assembly import content_digest, split_of
@@ -25,7 +25,7 @@ from fedley.data.schema import Schema
 from fedley.data.sources import Sources
 from fedley.data.spellings import matching, name_key
 from fedley.data.split import Fold, hold_out
-from fedley.deploy.messages import Counts, Description, Format, Member
+from fedley.deploy.messages import CHANGED, Counts, Description, Format, Member
 from fedley.deploy.wire import SafeRefusal
 from fedley.records import migrations
 from fedley.runs.population import model_needs_other_reading
@@ -33,7 +33,6 @@ from fedley.runs.request import Request
 from fedley.streams.strata import Indices
 from fedley.targets import find_target, read_target
 
-CHANGED = "Its data has changed since it joined the run. Restore the data, or start a new run."
 #: In a site's `consent`, it lets the site name a class that few of its persons have.
 RARE_CLASSES = "rare-classes"
 
@@ -48,12 +47,7 @@ class SiteData:
 
     @cached_property
     def digest(self) -> str:
-        digest = hashlib.sha256()
-        for source in self._sources.on_disk or ():
-            for path in source.files:
-                with path.open("rb") as file:
-                    digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
+        return files_digest(file for source in self._sources.on_disk or () for file in source.files)
 
     def describe(self, log: Callable[[Refused], None]) -> Description:
         """The questions go to the site's own `log` too, since only there may they quote its cells."""

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from fedley.data.dataset import Dataset
-from fedley.deploy.ledger import Ledger
+from fedley.deploy.ledger import fit_within_budget
 from fedley.deploy.messages import Terms
+from fedley.deploy.options import SiteOptions
 from fedley.deploy.outliers import is_huge
 from fedley.deploy.plans import site_plan
 from fedley.deploy.replies import TurnReply, frozen_size
 from fedley.deploy.scores import ScoreReply, site_sums
-from fedley.deploy.site_masks import UNMASKED, SiteMasks
+from fedley.deploy.site_data import SiteData
+from fedley.deploy.site_masks import UNMASKED, site_masks
 from fedley.deploy.site_states import SiteStates
 from fedley.deploy.wire import SafeRefusal
 from fedley.engine import jobs
@@ -39,16 +40,10 @@ from fedley.updates.weights import RunningMean, Weights
 _Work = tuple[TurnResult, dict[str, Any], dict[str, Any] | None]
 
 
-def run_job(
-    asked: dict[str, Any],
-    request: Request,
-    dataset: Dataset,
-    terms: Terms,
-    folder: Path,
-    masks: SiteMasks | None,
-    ledger: Ledger,
-) -> dict[str, Any]:
-    plan, states = site_plan(request, dataset, terms), SiteStates(folder)
+def run_job(asked: dict[str, Any], request: Request, data: SiteData, options: SiteOptions) -> dict[str, Any]:
+    terms = Terms(**asked["terms"])
+    plan = site_plan(request, data.dataset(terms.format, terms.member), terms)
+    states, masks = SiteStates(folder := options.folder(terms.run)), site_masks(request, options, terms.run)
     weights = Weights(*(vector.to(plan.device) for vector in asked["broadcast"]["weights"]))
     broadcast = Broadcast(**asked["broadcast"] | {"weights": weights, "secret": None})
     given = TurnInput(**asked["given"] | {"states": states.load(asked["state"])})
@@ -59,7 +54,7 @@ def run_job(
         if asked["step"] == "score":
             return _score(plan, Query(broadcast, asked["with_tasks"], True), given, asked["constant"], folder)
         if asked["step"] == "train":
-            result, more, summed = _train(plan, broadcast, given, masks is not None, ledger)
+            result, more, summed = _train(plan, broadcast, given, masks is not None, options, terms.run)
         else:
             result, more, summed = _hook(plan, (broadcast, *asked["hook"]), given, masks is not None, "mask" in asked)
     masked = masks.mask(asked, summed) if masks and summed is not None else {}
@@ -80,10 +75,10 @@ def _hook(plan: Plan, shared: Any, given: TurnInput, masks: bool, is_total: bool
 
 
 @torch.no_grad()
-def _train(plan: Plan, broadcast: Broadcast, given: TurnInput, masks: bool, ledger: Ledger) -> _Work:
+def _train(plan: Plan, broadcast: Broadcast, given: TurnInput, masks: bool, options: SiteOptions, run: str) -> _Work:
     group = TurnGroup(plan.runtime, broadcast)
     with training_precision(plan.device, plan.settings.precision), Turn(group, given) as turn:
-        ledger.fit(turn)
+        fit_within_budget(turn, options, run)
         result, sent = jobs.send_update(turn)
         if sent is None or result.fault:
             return result, {}, None

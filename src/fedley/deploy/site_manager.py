@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from fedley.core.errors import FedleyError, Refused, RunFailed, first_line, some_of
 from fedley.core.text import counted, format_bytes
 from fedley.core.version import VERSION
-from fedley.deploy.messages import Description
+from fedley.deploy.messages import CHANGED, Description
 from fedley.deploy.options import ServerOptions
 from fedley.deploy.wire import pack, unpack
 
@@ -45,7 +45,7 @@ class SiteManager:
 
     def __init__(self, link: Link, options: ServerOptions, warn: Callable[[str], None]) -> None:
         self._link, self._options, self._warn = link, options, warn
-        self.fewest = options.fewest
+        self.fewest = min(options.min_replies, options.sites)
         #: The sites that have described themselves, and have not been turned away.
         self.described: dict[str, Description] = {}
         #: By name, the digests of the run's members.
@@ -190,7 +190,7 @@ class SiteManager:
             if name in self._node_of and description.digest != self.described[name].digest:
                 raise Refused("A connected site with other data has this name. Give it another in its node config.")
             if self.members.get(name, "") not in ("", description.digest):
-                raise Refused("Its data has changed since it joined the run. Restore the data, or start a new run.")
+                raise Refused(CHANGED)
         except Exception as error:
             self._note_cause(f"{name} (node {node})" if name in self._node_of else name, _cause(error))
         else:

@@ -13,6 +13,7 @@ from fedley.core.files import write_file
 from fedley.core.fixed_point import TooLarge
 from fedley.core.masks import FEWEST_CLIENTS, Keyring, Party, Unsafe
 from fedley.core.sums import Sums
+from fedley.deploy.options import SiteOptions
 from fedley.deploy.wire import SafeRefusal, pack, unpack
 from fedley.runs.request import Request
 
@@ -63,3 +64,7 @@ class SiteMasks:
             except Unsafe as refusal:
                 raise SafeRefusal(str(refusal)) from None
             write_file(path, pack(asdict(keyring)), durable=True, private=True)
+
+
+def site_masks(request: Request, options: SiteOptions, run: str) -> SiteMasks | None:
+    return SiteMasks(options.folder(run), fewest) if (fewest := fewest_masked(request)) else None

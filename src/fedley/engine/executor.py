@@ -17,9 +17,11 @@ class Executor(Protocol):
 
     def start(self, workers: int) -> None:
         """Begin to start this many workers, without waiting for them. It may be called before PyTorch is loaded."""
+        return
 
     def bind(self, plan: Plan, warn: Callable[[str], None]) -> None:
         """Get ready for a run's first job. Nothing of the run has been written yet, so it may refuse."""
+        return
 
     def map(
         self, function: Callable[[Plan, Shared, Job], Result], shared: Shared, jobs: Iterable[Job]

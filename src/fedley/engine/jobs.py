@@ -20,12 +20,17 @@ from fedley.simulation.schedule import choose_schedule
 from fedley.training.hardware import training_precision
 from fedley.updates.weights import RunningMean, Weights, is_finite
 
+#: A group's results, and the mean of its accepted updates.
+Trained = tuple[list[TurnResult], RunningMean]
+#: What is sent, a part's name, the name of its method to run, and whether that is within a round.
+HookCall = tuple[Broadcast, str, str, bool]
+
 #: The hooks that look at a client's own model.
 _NEED_EACH_MODEL = ("prepare", "local_passes", "local_tensors", "report", "weighting", "rescale", "combine")
 
 
 @torch.no_grad()
-def train_clients(plan: Plan, broadcast: Broadcast, inputs: list[TurnInput]) -> tuple[list[TurnResult], RunningMean]:
+def train_clients(plan: Plan, broadcast: Broadcast, inputs: list[TurnInput]) -> Trained:
     """Train a group of clients, and average their updates unless the method needs each one."""
     group, trained, results = TurnGroup(plan.runtime, broadcast), RunningMean(), []
     with training_precision(plan.device, plan.settings.precision):
@@ -43,9 +48,7 @@ def as_change(plan: Plan, broadcast: Broadcast, trained: RunningMean) -> Running
     return trained
 
 
-def train_on_version(
-    plan: Plan, _: None, job: tuple[Broadcast, list[TurnInput]]
-) -> tuple[list[TurnResult], RunningMean]:
+def train_on_version(plan: Plan, _: None, job: tuple[Broadcast, list[TurnInput]]) -> Trained:
     """Train a group of clients that brings its own model, since an asynchronous round has several."""
     return train_clients(plan, *job)
 
@@ -72,14 +75,12 @@ def timing_trains(plan: Plan) -> bool:
     return bool(method.using_any("report", "local_passes") or (plan.settings.link_speed and unknown_bytes))
 
 
-def run_hook(plan: Plan, shared: tuple[Broadcast, str, str, bool], inputs: list[TurnInput]) -> list[TurnResult]:
+def run_hook(plan: Plan, shared: HookCall, inputs: list[TurnInput]) -> list[TurnResult]:
     """Run one method of one part on a group of clients. A deadline applies only within a round."""
     return list(_hook_results(plan, shared, inputs, packed))
 
 
-def sum_hook(
-    plan: Plan, shared: tuple[Broadcast, str, str, bool], inputs: list[TurnInput]
-) -> tuple[list[TurnResult], Values]:
+def sum_hook(plan: Plan, shared: HookCall, inputs: list[TurnInput]) -> tuple[list[TurnResult], Values]:
     """Run one method of one part on a group of clients, and keep only the sum of the messages that arrive."""
     results, totals = [], Values()
     for result in _hook_results(plan, shared, inputs, _summable):
@@ -95,7 +96,7 @@ def _summable(message: Message | None) -> Values:
 
 
 def _hook_results(
-    plan: Plan, shared: tuple[Broadcast, str, str, bool], inputs: list[TurnInput], pack: Callable[[Message], Values]
+    plan: Plan, shared: HookCall, inputs: list[TurnInput], pack: Callable[[Message], Values]
 ) -> Iterator[TurnResult]:
     broadcast, name, hook, in_round = shared
     group, part = TurnGroup(plan.runtime, broadcast), plan.method.part(name)
@@ -144,7 +145,7 @@ def _stacked_turns(group: TurnGroup, inputs: list[TurnInput]) -> Iterator[Turn]:
             turn.close()
 
 
-def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> tuple[list[TurnResult], RunningMean] | None:
+def _train_together(group: TurnGroup, inputs: list[TurnInput]) -> Trained | None:
     """Where nothing looks at a client's own model, a trainer may train and sum the whole group in one call.
 
     Python then runs with warm caches, and no model is stored. None if the clients must go one by one after all.

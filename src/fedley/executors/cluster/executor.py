@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fedley.core.errors import Refused
-from fedley.engine.executor import Job, Result, Shared
+from fedley.engine.executor import Executor, Job, Result, Shared
 from fedley.engine.plan import Plan
 from fedley.executors.cluster.code import own_sources
 from fedley.executors.cluster.node import RemoteJob, RemotePlan, Stored
@@ -16,7 +16,7 @@ from fedley.methods.generators.remote import ReadsFiles
 from fedley.training.choice import choose_trainer
 
 
-class RayExecutor:
+class RayExecutor(Executor):
     """Serves one run after another. Runs that share their data or a generator's files send them once."""
 
     def __init__(self, workers: RayWorkers) -> None:
@@ -30,9 +30,6 @@ class RayExecutor:
     def size(self) -> int:
         return self._workers.size
 
-    def start(self, workers: int) -> None:
-        """Do nothing yet, since workers would hold the cluster's cores while the run is planned."""
-
     def bind(self, plan: Plan, warn: Callable[[str], None]) -> None:
         try:
             content = Stored.of(serialise(plan, apart=plan.dataset))
@@ -43,7 +40,7 @@ class RayExecutor:
         files = dict(self._files_of(part) for part in plan.method.parts if isinstance(part, ReadsFiles))
         self._code = self._code or Stored.of(own_sources())
         self._plan = RemotePlan(content, self._datasets[id(plan.dataset)][1], self._code, files)
-        # Evaluation can use a second worker even if training cannot.
+        # Started sooner, they would hold the cluster's cores during the planning. Evaluation can always use two.
         self._workers.start(max(2, plan.runtime.workload.cohort))
         if self._workers.gpu_share:
             # Groups are cut, and the summary is written, for the workers' trainer and not for this CPU's.
