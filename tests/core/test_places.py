@@ -39,7 +39,7 @@ def test_a_new_cache_is_private_whatever_the_umask(named, tmp_path):
 
 
 def test_an_open_cache_is_closed_and_kept(named):
-    make(named, "decoded/a/b/dataset.json", "downloads/c/file", "mlflow.lock")
+    make(named, "decoded/a/b/dataset.json", "downloads/c/file", f"molecules/{32 * 'a'}.npz", "mlflow.lock")
     assert (cache_folder(), mode(named)) == (named, 0o700)
 
 

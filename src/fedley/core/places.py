@@ -16,6 +16,7 @@ _CONTENTS = {
     "decoded": "*/*/dataset.json",
     "downloads": "*/.receipt.json",
     "features": f"*/{'[0-9a-f]' * 32}.npz",
+    "molecules": f"{'[0-9a-f]' * 32}.npz",
     "samples": "*/seed-*",
     "native": f"{'[0-9a-f]' * 32}.so",
 }
