@@ -218,7 +218,7 @@ def test_batches_and_processes_change_nothing(monkeypatch, workers):
     assert all(np.array_equal(array, vars(expected.graphs)[name]) for name, array in vars(found.graphs).items())
 
 
-def test_another_fold_takes_the_molecules_from_the_cache(cache, monkeypatch):
+def test_another_fold_takes_the_molecules_from_the_cache(monkeypatch):
     monkeypatch.setattr(parsing, "FEWEST_SHARED", 2)
     expected = parsing.parse_cached(smiles := ["?", *UNUSUAL], 1)
     monkeypatch.setattr(parsing, "parse_all", None)

@@ -34,14 +34,16 @@ class Encoder:
         self._mean, self._std = torch.tensor([scaling["mean"], scaling["std"]])[:, :, None, None]
         self._bgr = scaling["bgr"]
         try:
-            self._model, self._has_pooler = _load(weights)
+            model, self._has_pooler = load_pretrained(weights)
+            self._model = getattr(model, "vision_model", model)
+            if "pixel_values" not in (taken := inspect.signature(self._model.forward).parameters):
+                raise ValueError("it takes no pictures")
         except Exception as error:  # transformers raises errors of many kinds
             raise Refused(
                 f"Cannot load the backbone {weights.name} ({first_line(error)}). Give a vision model that is "
                 "part of transformers, such as facebook/dinov2-small: a repository's own code is never run."
             ) from None
-        resizable = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizable else {}
+        self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in taken else {}
         self._check(weights.name)
 
     def __call__(self, pictures: NDArray[Any]) -> NDArray[np.float32]:
@@ -93,14 +95,6 @@ class _OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         rows = input.reshape(-1, self.in_features).to_mkldnn()
         return functional.linear(rows, self.weight, self.bias).to_dense().view(*input.shape[:-1], self.out_features)
-
-
-def _load(weights: BackboneWeights) -> tuple[nn.Module, bool]:
-    model, has_pooler = load_pretrained(weights)
-    model = getattr(model, "vision_model", model)
-    if "pixel_values" not in inspect.signature(model.forward).parameters:
-        raise ValueError("it takes no pictures")
-    return model, has_pooler
 
 
 def load_pretrained(weights: BackboneWeights, *unused: str) -> tuple[Any, bool]:

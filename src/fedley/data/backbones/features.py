@@ -1,7 +1,7 @@
 """A frozen model's features in place of pictures or texts."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -9,17 +9,20 @@ from numpy.typing import NDArray
 
 from fedley.core.data_settings import PATCHES, PATCHES_PIXELS, USUAL_BACKBONE_PIXELS
 from fedley.core.errors import Refused
-from fedley.core.files import compact_json
-from fedley.data.backbones.extraction import FEATURES_FORMAT, Chunk, Extraction, Features, chunk_file, complete, joined
+from fedley.data.backbones.extraction import Encode, Features, extract
 from fedley.data.backbones.pooling import describe_pooling, stated_pooling
 from fedley.data.backbones.scaling import Scaling, scaling_from, stated_scaling
 from fedley.data.backbones.weights import BackboneWeights, find_weights
 from fedley.data.inputs import describe_shape
 from fedley.data.rows import Rows
+from fedley.data.saved_arrays import file_for
 from fedley.data.schema import Backbone, Schema
 from fedley.data.text.vocabulary import cut_notes
+from fedley.streams.strata import rows_by_class
 
-TEXT_CHUNK = 256
+#: Raise this whenever the same samples and weights would give other features.
+FEATURES_FORMAT = 1
+PICTURE_CHUNK, TEXT_CHUNK = 64, 256
 
 
 def find_backbone(rows: Rows, name: str, pixels: int | None) -> tuple[Backbone, list[str]]:
@@ -59,40 +62,48 @@ def features_of(
     backbone = schema.backbone
     assert backbone is not None
     if not backbone.pixels:
-        return _of_texts(
-            inputs.tolist(),
-            _weights(backbone),
-            (backbone.pooling, schema.text_length, bool(schema.window)),
-            notes,
-            classes is not None,
-        )
+        return _of_texts(inputs.tolist(), backbone, schema, notes, save=classes is not None)
     pictures = np.ascontiguousarray(inputs, np.float32 if inputs.dtype.kind == "f" else None)
-    return Extraction(_weights(backbone), backbone.pixels, scale, cast(Scaling, backbone.scaling)).of(pictures, classes)
+    weights, pixels, scaling = _weights(backbone), backbone.pixels, cast(Scaling, backbone.scaling)
+    # No chunk spans two classes, so a choice of classes finds the same chunks.
+    by_class = [np.arange(len(pictures))] if classes is None else rows_by_class(classes, classes.max() + 1)
+    chunks = [chunk for rows in by_class for chunk in _chunks(rows, PICTURE_CHUNK)]
+
+    def file(chunk: NDArray[Any]) -> Path:
+        form = [FEATURES_FORMAT, [*map(float, scale)], scaling, chunk.dtype.name, chunk.shape]
+        return file_for(f"features/{weights.revision}-{pixels}", form, chunk.data)
+
+    def encoder() -> Encode:
+        from fedley.data.backbones.encoder import Encoder
+
+        return Encoder(weights, pixels, scale, scaling)
+
+    files = [] if classes is None else [file(pictures[rows]) for rows in chunks]
+    return extract(pictures, chunks, files, encoder, weights.name)
 
 
-def _weights(backbone: Backbone) -> BackboneWeights:
-    return find_weights(backbone.name, backbone.revision, for_text=not backbone.pixels)
-
-
-def _of_texts(
-    texts: Sequence[str], weights: BackboneWeights, how: tuple[Any, int | None, bool], notes: list[str], save: bool
-) -> Features:
+def _of_texts(texts: Sequence[str], backbone: Backbone, schema: Schema, notes: list[str], save: bool) -> Features:
     """Chunks are of texts of like length, so that little is padding."""
+    weights, how = _weights(backbone), (backbone.pooling, schema.text_length, bool(schema.window))
     distinct = np.array(sorted(set(texts), key=lambda text: (-len(text), text)), object)
-    ends = range(TEXT_CHUNK, len(distinct), TEXT_CHUNK)
-    chunks = [Chunk(distinct, rows) for rows in np.split(np.arange(len(distinct)), ends)]
-    for chunk in chunks if save else ():
-        content = compact_json([FEATURES_FORMAT, how, distinct[chunk.rows].tolist()])
-        chunk.file = chunk_file(f"{weights.revision}-text", hashlib.sha256(content.encode()).hexdigest())
+    chunks, folder = _chunks(np.arange(len(distinct)), TEXT_CHUNK), f"features/{weights.revision}-text"
+    files = [file_for(folder, [FEATURES_FORMAT, how, distinct[rows].tolist()]) for rows in chunks] if save else []
 
-    def encoder() -> Callable[[Any], Features]:
+    def encoder() -> Encode:
         from fedley.data.backbones.text_encoder import TextEncoder
 
         return TextEncoder(weights, *how)
 
-    complete(chunks, encoder, weights.name, "texts")
     row_of = {text: row for row, text in enumerate(distinct)}
-    found = joined(chunks)[[row_of[text] for text in texts]]
+    found = extract(distinct, chunks, files, encoder, weights.name)[[row_of[text] for text in texts]]
     cut_at = found[:, -1]
     notes += cut_notes(int((cut_at > 0).sum()), len(texts), int(cut_at.max()))
     return np.ascontiguousarray(found[:, :-1])
+
+
+def _chunks(rows: NDArray[np.intp], size: int) -> list[NDArray[np.intp]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _weights(backbone: Backbone) -> BackboneWeights:
+    return find_weights(backbone.name, backbone.revision, for_text=not backbone.pixels)

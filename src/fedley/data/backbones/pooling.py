@@ -2,9 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from fedley.core.errors import Refused, first_line
+from fedley.data.backbones.scaling import read_settings
 from fedley.data.backbones.weights import MODULES, SENTENCE_CONFIG, BackboneWeights
 
 #: In the order in which several are joined, with each one's key in the older files.
@@ -30,13 +31,11 @@ class Pooling(TypedDict):
 
 def stated_pooling(weights: BackboneWeights) -> Pooling:
     """A model without such files gives the mean over its tokens."""
-    pooling = Pooling(modes=["mean"], steps=[], length=None, lower_case=False)
     try:
-        if (file := weights.folder / SENTENCE_CONFIG).is_file():
-            stated = _read(file)
-            pooling["length"] = int(stated.get("max_seq_length") or 0) or None
-            pooling["lower_case"] = bool(stated.get("do_lower_case"))
-        for module in _read(file) if (file := weights.folder / MODULES).is_file() else ():
+        stated = read_settings(weights.folder / SENTENCE_CONFIG)
+        length, lower_case = int(stated.get("max_seq_length") or 0) or None, bool(stated.get("do_lower_case"))
+        pooling = Pooling(modes=["mean"], steps=[], length=length, lower_case=lower_case)
+        for module in read_settings(weights.folder / MODULES):
             _add(pooling, module["type"].rpartition(".")[2], module["path"], weights.folder)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise Refused(
@@ -52,14 +51,15 @@ def describe_pooling(pooling: Pooling) -> str:
 
 
 def _add(pooling: Pooling, kind: str, path: str, folder: Path) -> None:
+    config = folder / path / "config.json"
     if kind == "Pooling":
-        stated = _read(folder / path / "config.json")
+        stated = json.loads(config.read_bytes())
         modes = stated.get("pooling_mode") or [mode for mode, key in MODES.items() if stated.get(key)]
         pooling["modes"] = [modes] if isinstance(modes, str) else modes
         if not modes or set(pooling["modes"]) - set(MODES):
             raise ValueError(f"its pooling is {modes}")
     elif kind == "Dense":
-        activation = _read(folder / path / "config.json")["activation_function"].rpartition(".")[2]
+        activation = json.loads(config.read_bytes())["activation_function"].rpartition(".")[2]
         if activation not in ACTIVATIONS or not (folder / path / "model.safetensors").is_file():
             raise ValueError(f"{path} needs a model.safetensors and a usual activation")
         pooling["steps"].append({"kind": kind, "path": path, "activation": activation})
@@ -67,7 +67,3 @@ def _add(pooling: Pooling, kind: str, path: str, folder: Path) -> None:
         pooling["steps"].append({"kind": kind})
     elif kind not in ("Transformer", "Dropout"):
         raise ValueError(f"it has a module {kind}")
-
-
-def _read(file: Path) -> Any:
-    return json.loads(file.read_bytes())

@@ -1,6 +1,5 @@
 """Parsing many SMILES, on every permitted core."""
 
-import hashlib
 import json
 import logging
 import math
@@ -9,18 +8,17 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 
 from fedley.core.errors import RunFailed
-from fedley.core.files import compact_json, make_private, replacing
+from fedley.core.files import compact_json
 from fedley.core.machine import permitted_cores
-from fedley.core.places import cache_folder
 from fedley.core.version import VERSION
 from fedley.data.graphs import Graphs
 from fedley.data.molecules.parsed import Parsed
 from fedley.data.named import require_rdkit
+from fedley.data.saved_arrays import file_for, read_saved, save
 
 #: Fewer are parsed sooner than another process starts.
 FEWEST_SHARED = 2_000
@@ -40,21 +38,14 @@ def parse_cached(smiles: Sequence[str], workers: int | None = None) -> Parsed:
     require_rdkit()
     import rdkit
 
-    key = hashlib.sha256(compact_json([VERSION, rdkit.__version__, list(smiles)]).encode()).hexdigest()
-    file = cache_folder() / "molecules" / f"{key[:32]}.npz"
-    # The archive's checksum finds any damage, and each of the many errors has the same cure.
-    with suppress(Exception), file.open("rb") as content, np.load(content, allow_pickle=False) as saved:
-        scaffolds, faults, parser = json.loads(saved["texts"].tobytes())
-        graphs = Graphs(**{field: saved[field] for field in Graphs.__dataclass_fields__})
-        return Parsed(graphs, saved["fingerprints"], scaffolds, dict(faults), parser)
+    file = file_for("molecules", [VERSION, rdkit.__version__, list(smiles)])
+    if saved := read_saved(file):
+        scaffolds, faults, parser = json.loads(saved.pop("texts").tobytes())
+        fingerprints = saved.pop("fingerprints")
+        return Parsed(Graphs(**saved), fingerprints, scaffolds, dict(faults), parser)
     parsed = parse_all(smiles, workers)
     texts = compact_json([parsed.scaffolds, list(parsed.faults.items()), parsed.parser]).encode()
-    # The data set's own cache entry will say so if the cache cannot be written.
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        make_private(file.parent)
-        with replacing(file) as scratch, scratch.open("wb") as out:
-            np.savez(out, fingerprints=parsed.fingerprints, texts=np.frombuffer(texts, np.uint8), **vars(parsed.graphs))
+    save(file, fingerprints=parsed.fingerprints, texts=np.frombuffer(texts, np.uint8), **vars(parsed.graphs))
     return parsed
 
 
