@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -27,8 +28,9 @@ def mirror(server, monkeypatch):
     contents = [IMAGES, LABELS] * 2
     server.bodies = {f"/good/{name}.gz": [body] for name, body in zip(IDX_FILES, contents, strict=True)}
     monkeypatch.setattr(named, "SYSTEM_FOLDERS", ())
-    monkeypatch.setattr(named, "FASHION_MNIST_MIRRORS", (f"{server.url}/gone/", f"{server.url}/good/"))
-    monkeypatch.setattr(named, "FASHION_MNIST_MD5", [hashlib.md5(body).hexdigest() for body in contents])
+    known, mirrors = named._NAMED["fashion-mnist"], (f"{server.url}/gone/", f"{server.url}/good/")
+    files = {file: f"md5:{hashlib.md5(body).hexdigest()}" for file, body in zip(known.files, contents, strict=True)}
+    monkeypatch.setitem(named._NAMED, "fashion-mnist", replace(known, mirrors=mirrors, files=files))
     return server
 
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -205,8 +206,8 @@ def test_shakespeare_is_tested_on_what_each_speaker_says_last(load, server, monk
     body = "\n".join([*speeches, "Page:\nAy.\n"]).encode()
     server.bodies = {"/input.txt": [body]}
     monkeypatch.setattr(named, "SYSTEM_FOLDERS", ())
-    monkeypatch.setattr(named, "SHAKESPEARE_MIRRORS", (f"{server.url}/",))
-    monkeypatch.setattr(named, "SHAKESPEARE_SHA256", {"input.txt": hashlib.sha256(body).hexdigest()})
+    local = {"mirrors": (f"{server.url}/",), "files": {"input.txt": f"sha256:{hashlib.sha256(body).hexdigest()}"}}
+    monkeypatch.setitem(named._NAMED, "shakespeare", replace(named._NAMED["shakespeare"], **local))
 
     data = load("shakespeare")
     assert data.sites == ("ANNE", "First Lord")

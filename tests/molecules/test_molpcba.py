@@ -70,13 +70,15 @@ def test_the_splits_hold_what_ogb_s_own_loader_finds(load, folder, ogb, meta, mo
 
 
 def test_the_name_fetches_ogb_s_address_and_reads_its_split(load, folder, meta, server, tmp_path, monkeypatch):
-    known, archive = named._MOLECULES["molpcba"], zipped(folder, tmp_path)
-    assert meta["url"] in [mirror + known.file for mirror in known.mirrors]
+    known, archive = named._NAMED["molpcba"], zipped(folder, tmp_path)
+    [file] = known.files
+    assert meta["url"] in [mirror + file for mirror in known.mirrors]
     assert "unverified" in known.description
 
-    server.bodies[f"/{known.file}"] = [archive.read_bytes()]
-    local = replace(known, mirrors=(f"{server.url}/",), sha256=hashlib.sha256(archive.read_bytes()).hexdigest())
-    monkeypatch.setitem(named._MOLECULES, "molpcba", local)
+    server.bodies[f"/{file}"] = [archive.read_bytes()]
+    checksum = f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"
+    local = replace(known, mirrors=(f"{server.url}/",), files={file: checksum})
+    monkeypatch.setitem(named._NAMED, "molpcba", local)
     monkeypatch.setattr(named, "SYSTEM_FOLDERS", ())
     monkeypatch.setattr(downloads, "_download", DOWNLOAD)
     monkeypatch.setenv("FEDLEY_CACHE", str(tmp_path / "cache"))

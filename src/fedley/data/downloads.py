@@ -58,11 +58,11 @@ def _intact_files(folder: Path) -> list[Path]:
 
 
 def download_checksummed(
-    name: str, mirrors: Sequence[str], checksums: Mapping[str, str], remedy: str, algorithm: str = "md5"
+    name: str, mirrors: Sequence[str], checksums: Mapping[str, str], remedy: str
 ) -> tuple[Path, list[Path]]:
     def fetch(folder: Path) -> list[Path]:
         for file, checksum in checksums.items():
-            _download([mirror + file for mirror in mirrors], folder / file, f"{algorithm}:{checksum}", remedy)
+            _download([mirror + file for mirror in mirrors], folder / file, checksum, remedy)
         return [folder / file for file in checksums]
 
     return downloaded(name, fetch)
