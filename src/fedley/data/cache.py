@@ -19,7 +19,6 @@ import numpy as np
 from fedley.core.files import PARTIAL_SUFFIX, flush_to_disk, make_private, write_json
 from fedley.core.places import cache_folder
 from fedley.core.version import VERSION
-from fedley.data.assembly import content_digest
 from fedley.data.dataset import Dataset, Split
 from fedley.data.preprocessor import Preprocessor
 from fedley.targets import read_target
@@ -105,24 +104,14 @@ def _write(entry: Path, dataset: Dataset) -> None:
 
 
 def _read(entry: Path) -> Dataset | None:
-    """The entry's data set, or None if it is absent or damaged in any way."""
+    """The entry's data set, or None if it is absent or anything has touched it."""
     # A damaged array header makes NumPy raise errors of many kinds, and each has the same cure.
     with suppress(Exception):
         manifest = json.loads((entry / _MANIFEST).read_bytes())
-        facts = manifest["facts"]
-        sites, domains = (tuple(facts.get(key) or ()) or None for key in ("sites", "domains"))
-        target = read_target(facts["target"])
-        train, test = (_read_split(entry, part) for part in ("train", "test"))
-        # Hashing every byte is too slow for each start, so it is done only if something touched the files.
-        if _key(facts) == manifest["check"] and (
-            _entry_state(entry) == manifest["files"]
-            or content_digest(train, test, facts["classes"], sites, domains, target) == facts["digest"]
-        ):
-            own: dict[str, Any] = {
-                key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()
-            }
-            own |= {"target": target, "preprocessor": Preprocessor(**facts["preprocessor"])}
-            return Dataset(train=train, test=test, **own)
+        if _key(facts := manifest["facts"]) == manifest["check"] and _entry_state(entry) == manifest["files"]:
+            own: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in facts.items()}
+            own |= {"target": read_target(facts["target"]), "preprocessor": Preprocessor(**facts["preprocessor"])}
+            return Dataset(train=_read_split(entry, "train"), test=_read_split(entry, "test"), **own)
     return None
 
 
