@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 from rich.console import Console
@@ -40,44 +40,24 @@ class Display:
     @contextmanager
     def progress(self, unit: str, done: int, total: int, work: float | None = None) -> Iterator[Advance]:
         """Where steps differ in length, `work` is that of all those left, and each reports its own."""
-        pace = _Pace(done, total, work or total - done)
-        if self._quiet or not self._console.is_interactive:
-            yield self._lines(unit, pace)
-            return
+        is_live = self._console.is_interactive and not self._quiet
         columns = (TextColumn(unit), MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}", markup=False))
-        options = {"console": self._console, "transient": True, "redirect_stdout": False, "refresh_per_second": 4}
-        with Progress(*columns, **options) as bar:  # type: ignore[arg-type]
-            task = bar.add_task("", total=total, completed=done)
-
-            def advance(words: str, work: float = 1) -> None:
-                # Between its regular redraws, the first step is shown at once.
-                description = printable(words) + pace.step(work)
-                bar.update(task, advance=1, description=description, refresh=pace.done == done + 1)
-
-            yield advance
-
-    def _lines(self, unit: str, pace: "_Pace") -> Advance:
-        shown = time.monotonic()
+        bar = Progress(*columns, console=self._console, transient=True, redirect_stdout=False, refresh_per_second=4)
+        task = bar.add_task("", total=total, completed=done)
+        first, all_work, worked = done + 1, work or total - done, 0.0
+        began = shown = time.monotonic()
 
         def advance(words: str, work: float = 1) -> None:
-            nonlocal shown
-            left, now = pace.step(work), time.monotonic()
-            if pace.total <= MOST_LINES or pace.done == pace.total or now - shown >= SECONDS_BETWEEN_LINES:
-                self.say(f"{unit} {pace.done}/{pace.total}  {words}{left}")
+            nonlocal done, worked, shown
+            done, worked, now = done + 1, worked + work, time.monotonic()
+            if done != total:
+                words += f"  ({format_seconds((now - began) / worked * (all_work - worked))} left)"
+            if is_live:
+                # Between its regular redraws, the first step is shown at once.
+                bar.update(task, advance=1, description=printable(words), refresh=done == first)
+            elif total <= MOST_LINES or done == total or now - shown >= SECONDS_BETWEEN_LINES:
+                self.say(f"{unit} {done}/{total}  {words}")
                 shown = now
 
-        return advance
-
-
-class _Pace:
-    def __init__(self, done: int, total: int, work: float) -> None:
-        self.done, self.total = done, total
-        self._work, self._work_done, self._began = work, 0.0, time.monotonic()
-
-    def step(self, work: float) -> str:
-        """Count a step, and say how long the rest will take."""
-        self.done, self._work_done = self.done + 1, self._work_done + work
-        if self.done == self.total:
-            return ""
-        left = (time.monotonic() - self._began) / self._work_done * (self._work - self._work_done)
-        return f"  ({format_seconds(left)} left)"
+        with bar if is_live else nullcontext():
+            yield advance
