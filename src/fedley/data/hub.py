@@ -10,12 +10,12 @@ from typing import Any
 
 from fedley.core.errors import Refused, first_line, some_of
 from fedley.core.files import PARTIAL_SUFFIX
+from fedley.core.hub_models import HUB_PREFIX
 from fedley.data import limits
 from fedley.data.downloads import ATTEMPTS, TIMEOUT_SECONDS, downloaded
 from fedley.data.members import PICTURE_LIST, PICTURE_SUFFIXES
 from fedley.data.split_names import split_named
 
-HUB_PREFIX = "hf:"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)+", re.ASCII)
 _REVISION = re.compile(r"@(refs/(?:convert|pr)/\w+|\w[\w.-]*)", re.ASCII)
 #: The first of these kinds that a repository holds is the one that is read.

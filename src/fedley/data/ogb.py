@@ -8,7 +8,6 @@ outcomes and splits.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +22,8 @@ _TABLE = ("mapping", "mol.csv.gz")
 _SPLITS = ("train", "valid", "test")
 
 
-@dataclass(frozen=True)
-class Archive:
-    table: Member
-    #: The files that list each split's rows.
-    splits: list[Member]
-
-
-def find_archive(members: Sequence[Member]) -> Archive | None:
+def find_archive(members: Sequence[Member]) -> list[Member] | None:
+    """Its table, and then the files that list each split's rows."""
     table = next((member for member in members if member.path.parts[-2:] == _TABLE), None)
     if table is None:
         return None
@@ -41,18 +34,18 @@ def find_archive(members: Sequence[Member]) -> Archive | None:
             raise Refused(
                 f"This looks like an OGB archive, but it lacks {path}. Give all of it, or {table.path} alone."
             )
-    return Archive(table, [by_path[path] for path in paths])
+    return [table, *(by_path[path] for path in paths)]
 
 
-def read_archive(name: str, archive: Archive, settings: DataSettings) -> Rows:
+def read_archive(name: str, archive: Sequence[Member], settings: DataSettings) -> Rows:
     from fedley.data.molecules.columns import SMILES
     from fedley.data.stacking import CombinedTable, as_molecules
     from fedley.data.table_rows import table_rows
     from fedley.data.tables.cells import listed
     from fedley.data.tables.files import read_tables
 
-    table = read_tables([archive.table], [SMILES], settings.sheet, encoding=settings.encoding)
-    train, valid, test = (_listed_rows(member, np.asarray(table.numbers) - 1) for member in archive.splits)
+    table = read_tables(archive[:1], [SMILES], settings.sheet, encoding=settings.encoding)
+    train, valid, test = (_listed_rows(member, np.asarray(table.numbers) - 1) for member in archive[1:])
     if (train.astype(int) + valid + test != 1).any():
         raise Refused(f"The splits of {name} do not list each row of {table.name} once. Download it again.")
     note = f"OGB's scaffold split. Its {counted(int(valid.sum()), 'validation molecule')} are left out."

@@ -41,9 +41,6 @@ class Splits(Generic[Content]):
     def partitions(self) -> list[Partition[Content]]:
         return self.train + self.test
 
-    def noting(self, notes: Sequence[str]) -> "Splits[Content]":
-        return replace(self, notes=[*self.notes, *notes])
-
     @property
     def shares_test(self) -> bool:
         """One test set for all sites belongs to none of them, and is dealt out as if there were no sites."""

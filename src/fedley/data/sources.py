@@ -10,7 +10,8 @@ from typing import Literal
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, some_of, unknown_name
-from fedley.data.hub import HUB_PREFIX, download_from_hub
+from fedley.core.hub_models import HUB_PREFIX
+from fedley.data.hub import download_from_hub
 from fedley.data.members import PICTURE_LIST, PICTURE_SUFFIXES, Member, files_under, is_prose, refusing_unreadable
 from fedley.data.named import DIGITS, MOLECULE_SETS, NAMED_DATASETS, TOY_MOLECULES, find_published, require_rdkit
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.randomness import frozen_rng, keyed_seed
@@ -12,13 +11,12 @@ from fedley.core.settings import Settings
 from fedley.core.stream_settings import BY_SITE, FIFTHS
 from fedley.core.text import counted
 from fedley.data.copies import first_copies
+from fedley.data.evidence import Floats, Mask
 from fedley.data.labels import Categorical
 from fedley.data.rows import Rows
 from fedley.streams.by_site import ranks_within, site_draws
 from fedley.streams.groups import renumbered, stratum_of_groups
 from fedley.streams.strata import Indices
-
-Mask = NDArray[np.bool_]
 
 _FIFTH = "held-out fifth"
 
@@ -109,7 +107,7 @@ def _without_copies_of_training(rows: Rows) -> Rows:
     return rows.only(np.flatnonzero(~copied)).noting(note)
 
 
-def _by_time(rows: Rows, times: NDArray[np.float64]) -> Rows:
+def _by_time(rows: Rows, times: Floats) -> Rows:
     """A group stays whole, and counts from its first row."""
     if rows.groups:
         firsts = np.full(len(rows.groups.names), np.inf)
@@ -176,7 +174,7 @@ def pooled_fold(rows: Rows, fold: Fold = FIRST_FIFTH) -> Mask:
     return is_test[units]
 
 
-def _first_fold(blocks: Indices, ranks: Indices, phases: NDArray[np.float64], count: int) -> Mask:
+def _first_fold(blocks: Indices, ranks: Indices, phases: Floats, count: int) -> Mask:
     """Counting through a block in order of class keeps the fold's share even when each class has few rows there."""
     sizes = np.bincount(blocks, minlength=len(phases))
     quotas = np.where(sizes > 1, np.maximum(1, (sizes + count // 2) // count), 0)
@@ -184,7 +182,7 @@ def _first_fold(blocks: Indices, ranks: Indices, phases: NDArray[np.float64], co
     return np.asarray((ranks * quotas[blocks] + starts[blocks]) % sizes[blocks] < quotas[blocks])
 
 
-def _later_fold(first: Mask, blocks: Indices, ranks: Indices, phases: NDArray[np.float64], fold: Fold) -> Mask:
+def _later_fold(first: Mask, blocks: Indices, ranks: Indices, phases: Floats, fold: Fold) -> Mask:
     """What the first fold leaves of a block is dealt to the other folds in turn."""
     others = fold.count - 1
     turns = ranks_within(blocks, first, ranks) + (phases * others).astype(np.int64)[blocks]
@@ -227,7 +225,7 @@ def _groups_by_name(rows: Rows, fold: Fold) -> Mask:
     return np.asarray((numbers == fold.fold) & (lowest < highest)[sites])
 
 
-def latest_fifth(times: NDArray[np.float64], sites: Indices) -> Mask:
+def latest_fifth(times: Floats, sites: Indices) -> Mask:
     """Rows of one time stay on one side."""
     sizes, ranks = np.bincount(sites), ranks_within(sites, times)
     cuts, starts = np.full(len(sizes), np.inf), np.full(len(sizes), np.inf)

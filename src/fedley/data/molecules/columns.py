@@ -70,16 +70,8 @@ def fault_notes(table: Table, rows: NDArray[np.int64], smiles: Sequence[str], pa
 def molecule_labels(table: Table, smiles: str, settings: DataSettings) -> tuple[list[str], dict[str, str]]:
     """The columns to predict, which unless named are the assays or the only one, and why each other is not."""
     chosen = listed(table, settings.label, "--label")
-    named = filter(
-        None,
-        (
-            settings.client_column,
-            settings.domain_column,
-            settings.group_column,
-            settings.time_column,
-            settings.event_column,
-        ),
-    )
+    roles = ("client", "domain", "group", "time", "event")
+    named = [name for role in roles if (name := getattr(settings, f"{role}_column"))]
     taken = {smiles, *chosen, *map(table.find, named), *listed(table, settings.ignore_columns, "--ignore-columns")}
     left_out: dict[str, str] = {}
     assays, others = [], []

@@ -10,9 +10,8 @@ from fedley.core.randomness import frozen_rng
 from fedley.core.text import counted
 from fedley.data import limits
 from fedley.data.dataset import Dataset
+from fedley.streams.strata import Indices
 from fedley.targets.ranking import MISSING
-
-Indices = NDArray[np.int64]
 
 #: The molecules whose pairs are compared, over all domains.
 SAMPLED = 1_500

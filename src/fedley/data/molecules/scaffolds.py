@@ -17,10 +17,9 @@ from scipy import sparse
 
 from fedley.core.randomness import frozen_rng
 from fedley.data import limits
+from fedley.data.evidence import Floats
 from fedley.data.graphs import ScaffoldTree
-
-Indices = NDArray[np.int64]
-Floats = NDArray[np.float64]
+from fedley.streams.strata import Indices
 
 #: A domain needs a test molecule.
 FEWEST_MOLECULES = 5

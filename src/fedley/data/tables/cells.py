@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedley.core.data_settings import names_in
 from fedley.core.errors import Refused
 from fedley.core.text import counted
+from fedley.data.evidence import Floats, Mask
 from fedley.data.labels import all_numbers
 from fedley.data.questions import Question, require_answers
 from fedley.data.rows import Features
@@ -21,9 +22,6 @@ from fedley.data.tables import forms
 from fedley.data.tables.numbers import NumberReader, Numbers, is_text, plain
 from fedley.data.tables.table import Table, is_numeric
 from fedley.data.tables.words import distinct_cells
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -46,7 +44,7 @@ class Cells:
         self.table, self.missing = table, tuple(missing)
         self.reader = NumberReader(table, mark, usual_mark)
         self.notes: list[str] = []
-        self.numbers, self.distinct = cache(self._numbers), cache(self._distinct)
+        self.numbers, self.distinct = cache(self._numbers), cache(partial(distinct_cells, table))
 
     def gaps(self, name: str) -> list[str]:
         """What `missing` names as gaps in this column."""
@@ -62,9 +60,6 @@ class Cells:
         text = plain(self.table.columns[name][:rows])
         gaps = pa.array([code.lower() for code in self.gaps(name)], pa.string())
         return pc.if_else(pc.is_in(text, gaps), None, text) if self.missing else text
-
-    def _distinct(self, name: str) -> tuple[NDArray[np.int64], pa.Array]:
-        return distinct_cells(self.table, name)
 
     def _numbers(self, name: str) -> Numbers:
         """The column as plain numbers."""
@@ -107,12 +102,14 @@ class Cells:
         return [each.values for each in found]
 
     def unparsed_question(self, name: str, unparsed: NDArray[np.intp], choices: str = "") -> Question:
-        cell = self.table.columns[name][row := int(unparsed[0])].as_py()
-        finding = (
-            f"Column {name!r} holds numbers, but {counted(len(unparsed), 'cell has', 'cells have')} something else"
-        )
+        cells = counted(len(unparsed), "cell has", "cells have")
         remedy = f"Correct or empty it, or if it marks a gap, name it in --missing.{choices}"
-        return Question(finding, remedy, [cell], self.table.place(row))
+        return self._question(name, unparsed, f"Column {name!r} holds numbers, but {cells} something else", remedy)
+
+    def _question(self, name: str, rows: NDArray[np.intp], finding: str, remedy: str) -> Question:
+        """It shows the first of these rows."""
+        row = int(rows[0])
+        return Question(finding, remedy, [self.table.columns[name][row].as_py()], self.table.place(row))
 
     def words(self, name: str, differ: Callable[[Mask, Mask], bool] | None = None, merge: bool = True) -> Words:
         """What `missing` names becomes the empty text. `differ` is as for `merge_spellings`."""
@@ -147,17 +144,8 @@ class Cells:
             first = in_order[0]
         if len(unparsed := np.flatnonzero(~known & pc.is_valid(self.text(name)).to_numpy())):
             finding = f"Column {name!r} has a cell that is no date or time"
-            cell = self.table.columns[name][int(unparsed[0])].as_py()
-            require_answers(
-                [
-                    Question(
-                        finding,
-                        "Write times as 2024-12-31 23:59, or as numbers.",
-                        [cell],
-                        self.table.place(int(unparsed[0])),
-                    )
-                ]
-            )
+            remedy = "Write times as 2024-12-31 23:59, or as numbers."
+            require_answers([self._question(name, unparsed, finding, remedy)])
         return first
 
     def sample(self, name: str) -> list[str]:

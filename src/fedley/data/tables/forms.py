@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fedley.data.evidence import Floats
 from fedley.data.schema import DURATION
-
-Floats = NDArray[np.float64]
 
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _DURATION = r"^(?:(?P<days>\d+) ?days?,? ?)?(?P<a>\d+):(?P<b>\d\d)(?::(?P<c>\d\d))?(?:[.,](?P<fraction>\d+))?$"

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedley.core.sums import FEWEST
+from fedley.data.evidence import Floats
 from fedley.data.questions import Question, flag, gap_question
 from fedley.data.tables.cells import Cells
 from fedley.data.tables.numbers import is_text
 from fedley.data.tables.table import is_numeric
-
-Floats = NDArray[np.float64]
 
 _FEW, _MOST_FILES = 10, 20
 _USUAL_CODE = re.compile(r"-\d+|9*[789]|9+\.9+|(\d)\1+")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedley.core.sums import FEWEST
 from fedley.data import limits
-from fedley.data.evidence import Evidence, differ
+from fedley.data.evidence import Evidence, Floats, differ
 from fedley.data.identifiers import MANY_VALUES, names_a_code, names_a_counter
 from fedley.data.questions import Question, flag
 from fedley.data.schema import DATE, NO_VALUES, Column
@@ -22,8 +22,6 @@ from fedley.data.tables.gap_codes import gap_code_questions
 from fedley.data.tables.layout import SMILES_LIKE
 from fedley.data.tables.numbers import NumberReader, Numbers, is_text
 from fedley.data.tables.table import is_numeric
-
-Floats = NDArray[np.float64]
 
 DATES, ROW_NUMBERS, FREE_TEXT = "dates or times", "row numbers", "free text or ids"
 NO_NAME = re.compile(r"unnamed column \d+|Unnamed: \d+|__index_level_\d+__")
@@ -47,8 +45,7 @@ def holds_numbers(cells: Cells, name: str) -> bool:
     if not len(head) or pc.mean(pc.match_substring_regex(head, r"^\s*(-?[\d.]+)?\s*$")).as_py() > 0.8:
         return True
     text = cells.text(name, _HEAD) if not column.null_count else cells.text(name).drop_null()[:_HEAD]
-    readings = (NumberReader(cells.table, mark).read_text(name, text) for mark in ("point", "comma"))
-    return any(_are_numbers(found, text) for found in readings)
+    return _are_numbers(NumberReader(cells.table, "point").read_text(name, text), text)  # the mark only settles ties
 
 
 def _are_numbers(found: Numbers, text: pa.ChunkedArray) -> bool:
