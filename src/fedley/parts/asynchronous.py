@@ -1,9 +1,7 @@
 """Parts that let the server step while other clients are still at work."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
-from fedley.core.errors import Refused
 from fedley.parts.mechanism import Mechanism
 from fedley.parts.part import Part
 
@@ -36,23 +34,18 @@ class Asynchronous(Part):
         """The factor on an update, given the steps that the server has taken since the client's download."""
         raise NotImplementedError
 
+    def _refusal_beside(self, other: Part) -> str | None:
+        if clash := self._clash(other):
+            return f"{self.name} steps without waiting for a cohort, and {other.name} {clash}. Keep one."
+        return super()._refusal_beside(other)
 
-def find_asynchronous(parts: Sequence[Part]) -> Asynchronous | None:
-    """The asynchronous part, if any. Refuses any part that cannot work beside it."""
-    found = next((part for part in parts if isinstance(part, Asynchronous)), None)
-    for part in parts:
-        if found and part is not found and (clash := _clash(found, part)):
-            raise Refused(f"{found.name} steps without waiting for a cohort, and {part.name} {clash}. Keep one.")
-    return found
-
-
-def _clash(found: Asynchronous, part: Part) -> str | None:
-    if isinstance(part, Asynchronous):
-        return "does so in another way"
-    if isinstance(part, Mechanism):
-        return "holds only if the clients are drawn at random, and not by their speed"
-    if part.needs_cohort:
-        return "needs all of a round's updates to come from its cohort"
-    if part.holds("weighting") and found.buffer_size() == 1:
-        return "weighs updates against each other, which takes fedbuff with a size of 2 or more"
-    return next((reason for hook, reason in _SYNCHRONOUS_HOOKS.items() if part.holds(hook)), None)
+    def _clash(self, other: Part) -> str | None:
+        if isinstance(other, Asynchronous):
+            return "does so in another way"
+        if isinstance(other, Mechanism):
+            return "holds only if the clients are drawn at random, and not by their speed"
+        if other.needs_cohort:
+            return "needs all of a round's updates to come from its cohort"
+        if other.holds("weighting") and self.buffer_size() == 1:
+            return "weighs updates against each other, which takes fedbuff with a size of 2 or more"
+        return next((reason for hook, reason in _SYNCHRONOUS_HOOKS.items() if other.holds(hook)), None)

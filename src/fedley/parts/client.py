@@ -204,10 +204,7 @@ class Update(_TurnContext):
         super().__init__(turn, name)
         #: A copy of this part's state on the server.
         self.state = State(stored, self.device)
-
-    @property
-    def client(self) -> int:
-        return self._turn.client
+        self.client = turn.client
 
     @property
     def proxy(self) -> Samples:

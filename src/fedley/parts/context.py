@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedley.core.randomness import Key, keyed_rng, keyed_seed
-from fedley.data.dataset import DataInfo
 from fedley.simulation.training_data import TrainingData
 from fedley.training.batches import LocalConfig
 from fedley.training.samples import Indices, Standardiser
@@ -29,10 +27,9 @@ class Context:
         self.round, self.stage = round, stage
         #: The classes that any client has come to.
         self.reached = reached
-
-    @property
-    def info(self) -> DataInfo:
-        return self._data.info
+        self.info, self.device, self.run_seed = data.info, data.device, data.settings.seed
+        self.optimizer, self.momentum = data.settings.optimizer, data.settings.momentum
+        self.batch_size, self.epochs = data.settings.batch_size, data.settings.epochs
 
     @property
     def standardise(self) -> Standardiser:
@@ -44,17 +41,9 @@ class Context:
         return self._data.takes
 
     @property
-    def run_seed(self) -> int:
-        return self._settings.seed
-
-    @property
     def target(self) -> str:
         """The name of the run's target, such as multiclass."""
         return self.info.target.name
-
-    @property
-    def device(self) -> torch.device:
-        return self._data.device
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -79,22 +68,6 @@ class Context:
     def lr(self) -> float:
         """This round's local learning rate."""
         return LocalConfig.for_round(self._settings, self.round).lr
-
-    @property
-    def optimizer(self) -> str:
-        return self._settings.optimizer
-
-    @property
-    def momentum(self) -> float:
-        return self._settings.momentum
-
-    @property
-    def batch_size(self) -> int:
-        return self._settings.batch_size
-
-    @property
-    def epochs(self) -> int:
-        return self._settings.epochs
 
     @property
     def local_steps(self) -> int | None:
@@ -128,8 +101,5 @@ class Context:
         """Add the time that a block takes to the summary's `part_seconds`."""
         began = time.perf_counter()
         yield
-        self.add_seconds(name, time.perf_counter() - began)
-
-    def add_seconds(self, name: str, seconds: float) -> None:
         key = f"{self._name}.{name}"
-        self._seconds[key] = self._seconds.get(key, 0.0) + seconds
+        self._seconds[key] = self._seconds.get(key, 0.0) + time.perf_counter() - began

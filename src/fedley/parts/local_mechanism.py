@@ -14,16 +14,15 @@ from fedley.core.errors import Refused
 from fedley.core.randomness import SecretRandom
 from fedley.core.settings import TrainingSettings
 from fedley.parts.client import Client
-from fedley.parts.context import Context
-from fedley.parts.mechanism import Private, declared_breach
+from fedley.parts.mechanism import OF_THE_RUN, Private
 from fedley.parts.part import STEP_HOOKS, Part
 from fedley.training.batches import LocalConfig
 from fedley.training.samples import Samples
 
 _NEED_SAMPLES = ("data", "local_passes", *STEP_HOOKS, "before_scoring", "kept", "generate", "round")
 _PUBLIC = {
-    *dir(Context),
-    *("round", "stage", "reached", "id", "task", "classes", "old_classes", "size", "steps", "pull", "loss"),
+    *OF_THE_RUN,
+    *("id", "task", "classes", "old_classes", "size", "steps", "pull", "loss"),
     *("state", "inbox", "scratch", "note", "spend", "model", "received", "frozen", "has_local_tensors"),
 }
 
@@ -67,6 +66,13 @@ class LocalMechanism(Private):
         """The flat gradient of each step of the round. The engine steps in between."""
         raise NotImplementedError
 
+    def _breach(self, other: Part) -> str | None:
+        if isinstance(other, Private):
+            return "gives another, and a run states only one"
+        if hook := next(filter(other.holds, _NEED_SAMPLES), None):
+            return f"has the hook {hook!r}, which works on a client's samples without noise"
+        return super()._breach(other)
+
 
 class PrivateClient(Client):
     """A client, as every hook of such a method sees it."""
@@ -78,20 +84,3 @@ class PrivateClient(Client):
             f"{self._name} uses client.{name}, which reaches the samples without noise, so differential privacy "
             f"would not hold. Leave out {self._name}, or the privacy."
         )
-
-
-def find_local_mechanism(parts: Sequence[Part]) -> LocalMechanism | None:
-    """The part that gives differential privacy on the clients, if any. Refuses any part that needs their samples."""
-    found = next((part for part in parts if isinstance(part, LocalMechanism)), None)
-    for part in parts:
-        if found and part is not found and (breach := _breach(part)):
-            raise Refused(f"{found.name} cannot keep its guarantee, since {part.name} {breach}. Keep one of them.")
-    return found
-
-
-def _breach(part: Part) -> str | None:
-    if isinstance(part, Private):
-        return "gives another, and a run states only one"
-    if hook := next(filter(part.holds, _NEED_SAMPLES), None):
-        return f"has the hook {hook!r}, which works on a client's samples without noise"
-    return declared_breach(part)

@@ -7,7 +7,6 @@ it is, the client adds nothing to a round with probability 1 − q, by a fresh d
 the clip. The accounting takes the worst such vector in every round.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -25,9 +24,14 @@ _AFTER_THE_NOISE = (
     *("local_tensors", "check", "begin_stage", "begin_round", "send", "update", "end_round", "end_stage"),
     *("predictor", "task_predictor", "adapt_model", "scored_model"),
 )
-_PUBLIC = {
+#: These tell nothing of any client, on either side.
+OF_THE_RUN = {
     *dir(Context),
-    *("round", "stage", "reached", "model", "state", "note", "tasks", "participation", "last_round", "private"),
+    *("round", "stage", "reached", "info", "device", "run_seed", "optimizer", "momentum", "batch_size", "epochs"),
+}
+_PUBLIC = {
+    *OF_THE_RUN,
+    *("model", "state", "note", "tasks", "participation", "last_round", "private"),
     *("supply", "proxy", "beyond_proxy", "proxy_counts", "stream_digests", "scored"),
 }
 _BREACHES = {
@@ -49,6 +53,22 @@ class Private(Part):
         """The `epsilon` and `delta` of the rounds so far, and what they follow from."""
         raise NotImplementedError
 
+    def _refusal_beside(self, other: Part) -> str | None:
+        if breach := self._breach(other):
+            return f"{self.name} cannot keep its guarantee, since {other.name} {breach}. {self._remedy(other)}"
+        return super()._refusal_beside(other)
+
+    def _breach(self, other: Part) -> str | None:
+        """What the other part's own assumptions say against any guarantee."""
+        assumed = other.assumptions()
+        for key, what in (("extra_uploads", "exchanges more than the model"), ("leak", "may leak the clients' data")):
+            if key in assumed:
+                return f"{what} (“{assumed[key]}”)"
+        return None
+
+    def _remedy(self, other: Part) -> str:
+        return "Keep one of them."
+
 
 class Mechanism(Private):
     """The engine scales each update that the server decodes down to `clip`, and shows the sum to this part alone.
@@ -65,6 +85,19 @@ class Mechanism(Private):
     def noised(self, server: Server, total: Tensor) -> Tensor:
         """The sum of the clipped changes in the shared parameters, with its noise."""
         raise NotImplementedError
+
+    def _breach(self, other: Part) -> str | None:
+        if declared := super()._breach(other):
+            return declared
+        for hook in HOOKS:
+            if other.holds(hook) and hook not in (*_ON_A_CLIENT, *_AFTER_THE_NOISE):
+                return _BREACHES.get(hook, f"has the hook {hook!r}, which the accounting does not cover")
+        return None
+
+    def _remedy(self, other: Part) -> str:
+        if other.holds("generate"):
+            return "Use a generator that has seen none of the clients' data, such as --generator held-out."
+        return super()._remedy(other)
 
 
 class PrivateServer(Server):
@@ -85,33 +118,3 @@ class PrivateServer(Server):
         """Have clients generate, without telling the part who answered."""
         super().supply(*arguments, **named)
         return []
-
-
-def find_mechanism(parts: Sequence[Part]) -> Mechanism | None:
-    """The part that gives differential privacy, if any. Refuses any part that would break its guarantee."""
-    mechanism = next((part for part in parts if isinstance(part, Mechanism)), None)
-    for part in parts if mechanism else ():
-        if mechanism and part is not mechanism and (breach := _breach(part)):
-            remedy = "Keep one of them."
-            if part.holds("generate"):
-                remedy = "Use a generator that has seen none of the clients' data, such as --generator held-out."
-            raise Refused(f"{mechanism.name} cannot keep its guarantee, since {part.name} {breach}. {remedy}")
-    return mechanism
-
-
-def declared_breach(part: Part) -> str | None:
-    """What a part's own assumptions say against any guarantee."""
-    assumed = part.assumptions()
-    for key, what in (("extra_uploads", "exchanges more than the model"), ("leak", "may leak the clients' data")):
-        if key in assumed:
-            return f"{what} (“{assumed[key]}”)"
-    return None
-
-
-def _breach(part: Part) -> str | None:
-    if declared := declared_breach(part):
-        return declared
-    for hook in HOOKS:
-        if part.holds(hook) and hook not in (*_ON_A_CLIENT, *_AFTER_THE_NOISE):
-            return _BREACHES.get(hook, f"has the hook {hook!r}, which the accounting does not cover")
-    return None

@@ -4,13 +4,16 @@ import difflib
 import re
 from collections.abc import Sequence
 from itertools import pairwise, permutations
+from typing import TypeVar
 
 from fedley.core.errors import Refused, unknown_name
-from fedley.parts.asynchronous import find_asynchronous
+from fedley.parts.asynchronous import Asynchronous
 from fedley.parts.codec import Codec
-from fedley.parts.local_mechanism import find_local_mechanism
-from fedley.parts.mechanism import find_mechanism
+from fedley.parts.local_mechanism import LocalMechanism
+from fedley.parts.mechanism import Mechanism
 from fedley.parts.part import ASSUMPTIONS, EXCHANGE_HOOKS, HOOKS, PHASES, ROLES, STEP_HOOKS, TRAINING_HOOKS, Part
+
+Kind = TypeVar("Kind")
 
 #: The hooks that never run once another part holds a role.
 VOIDED_BY = {
@@ -38,7 +41,7 @@ class Method:
         for part in self.parts:
             _check_part(part)
         #: The part that gives differential privacy on the clients, the one that does on the server, and either.
-        self.local_mechanism, self.mechanism = find_local_mechanism(self.parts), find_mechanism(self.parts)
+        self.local_mechanism, self.mechanism = self._of_kind(LocalMechanism), self._of_kind(Mechanism)
         self.private = self.local_mechanism or self.mechanism
         self.step_parts += [self.local_mechanism.name] if self.local_mechanism else []
         by_phase = sorted(self.parts, key=lambda part: (None, *PHASES).index(part.upload_phase))
@@ -48,15 +51,18 @@ class Method:
         self.alters_updates = bool(self.uploaders or self.codecs)
         #: Whether each client's model has weights of its own.
         self.personal_weights = bool(self.using("local_tensors") or self.using("before_scoring"))
+        predicts_personally = any(part.personal for part in self.using("predictor"))
+        self.personal = self.personal_weights or predicts_personally
+        #: Whether the server can predict without any client's state.
+        self.has_global_model = not (self.using("local_tensors") or predicts_personally)
+        #: Whether its rounds train the model by local steps.
+        self.fits = all(part.fits for part in self.using("round"))
+        #: Whether anything but the model may travel. A part can ask clients from any hook on the server.
+        self.exchanges = bool(self.using_any(*_MAY_EXCHANGE))
         self.counts_updates_equally = any(part.counts_updates_equally for part in self.parts)
-        self.asynchronous = find_asynchronous(self.parts)
+        self.asynchronous = self._of_kind(Asynchronous)
         self._check_fit()
         self._check_codecs()
-
-    @property
-    def fits(self) -> bool:
-        """Whether its rounds train the model by local steps."""
-        return all(part.fits for part in self.using("round"))
 
     def using(self, hook: str) -> list[Part]:
         return self._holders[hook]
@@ -70,20 +76,6 @@ class Method:
     def part(self, name: str) -> Part:
         return next(part for part in self.parts if part.name == name)
 
-    @property
-    def personal(self) -> bool:
-        return self.personal_weights or any(part.personal for part in self.using("predictor"))
-
-    @property
-    def exchanges(self) -> bool:
-        """Whether anything but the model may travel. A part can ask clients from any hook on the server."""
-        return bool(self.using_any(*_MAY_EXCHANGE))
-
-    @property
-    def has_global_model(self) -> bool:
-        """Whether the server can predict without any client's state."""
-        return not (self.using("local_tensors") or any(part.personal for part in self.using("predictor")))
-
     def assumptions(self) -> dict[str, str]:
         declared: dict[str, list[str]] = {}
         for part in self.parts:
@@ -93,13 +85,16 @@ class Method:
                 declared.setdefault("reveals", []).append(f"{part.name} sends {revealed}.")
         return {key: " ".join(declared[key]) for key in (*ASSUMPTIONS, "reveals") if key in declared}
 
+    def _of_kind(self, kind: type[Kind]) -> Kind | None:
+        return next((part for part in self.parts if isinstance(part, kind)), None)
+
     def _check_fit(self) -> None:
         for first, second in pairwise(self.parts):
             if first.name == second.name:
                 raise Refused(f"The method has {first.name} twice. Keep one.")
         for part, other in permutations(self.parts, 2):
-            if reason := part.conflict_with(other):
-                raise Refused(f"{part.name} and {other.name} cannot be joined, since {reason}. Keep one of them.")
+            if refusal := part._refusal_beside(other):
+                raise Refused(refusal)
         if self.pools and len(self.parts) > 1:
             pooler, other, *_ = sorted(self.parts, key=lambda part: not part.pools)
             raise Refused(f"{pooler.name} has no clients for {other.name} to work on. Keep one of them.")

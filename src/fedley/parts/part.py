@@ -296,3 +296,8 @@ class Part(BaseModel):
 
     def holds(self, hook: str) -> bool:
         return getattr(type(self), hook) is not getattr(Part, hook)
+
+    def _refusal_beside(self, other: "Part") -> str | None:
+        """The whole message for a conflict. Rules that are added here hold whatever `conflict_with` says."""
+        reason = self.conflict_with(other)
+        return reason and f"{self.name} and {other.name} cannot be joined, since {reason}. Keep one of them."
