@@ -8,8 +8,7 @@ from toys import Knobs, blobs, spy
 
 from fedley import Refused
 from fedley.methods import oort
-from fedley.methods.power_of_choice import PowerOfChoice
-from fedley.methods.shared.selection import draw_by_weight
+from fedley.methods.power_of_choice import PowerOfChoice, draw_by_weight
 
 #: The bytes of `Knobs`.
 MODEL = 24

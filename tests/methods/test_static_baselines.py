@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 from toys import Bowl, Knobs, blobs, returning, seed_whose_first_round_loses, spy, vector_of, weights_of
 
 from fedley import Part, Refused
+from fedley.methods.fednova import gradient_total
 from fedley.methods.fedntd import FedNTD
-from fedley.methods.shared.steps import gradient_total
 
 SKEWED = [[30, 2, 0], [1, 9, 14], [5, 0, 3]]
 #: A gradient of 1 for every weight of `Knobs`.

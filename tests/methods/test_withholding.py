@@ -13,8 +13,7 @@ from fedley import Part
 from fedley.methods import GENERATORS, METHODS, find_part
 from fedley.methods.generators.gaussian import Gaussian
 from fedley.methods.power import Power
-from fedley.methods.refit import Refit
-from fedley.methods.shared.withholding import summable
+from fedley.methods.refit import Refit, summable
 
 REVEALING = {"analytic", "fedcbdr", "glfc", "glm", "sliced-glfc", "icarl", "lga", "patches", "tagfed", "trees"}
 #: Every other part that may send something, and why no sample can be rebuilt from that.

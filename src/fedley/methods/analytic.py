@@ -52,7 +52,6 @@ def solve(gram: Tensor, sums: Tensor, ridge: float) -> Tensor:
 class Analytic(Part):
     """Solves ridge regression from sums that each client sends once a task."""
 
-    name = "analytic"
     needs_one_class = made_of_sums = True
     server_only = ("gram", "sums", "heard")
 

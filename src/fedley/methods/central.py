@@ -11,7 +11,6 @@ from fedley.parts.part import Part
 class Central(Part):
     """Trains on all clients' data in one place, as a reference."""
 
-    name = "central"
     pools = True
 
     def assumptions(self) -> dict[str, str]:

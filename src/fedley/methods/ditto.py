@@ -17,8 +17,6 @@ from fedley.parts.part import Part
 class Ditto(Part):
     """Also trains a personal model, pulled toward the global one."""
 
-    name = "ditto"
-
     pull: float = Field(0.1, ge=0, description="λ, the pull toward the global model; 0 is training alone.")
 
     def report(self, client: Client) -> None:

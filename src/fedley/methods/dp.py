@@ -28,8 +28,6 @@ USUAL_NOISE = 1.0
 class DP(Mechanism):
     """Gives clients differential privacy, by clipping updates and adding noise to their sum."""
 
-    name = "dp"
-
     clip: float = Field(0.3, gt=0, le=1e6, description="The largest norm of an update.")
     noise: float | None = Field(
         None,

@@ -15,8 +15,6 @@ from fedley.parts.server import Server
 class EMA(Part):
     """Scores and saves a moving average of the global model."""
 
-    name = "ema"
-
     decay: float = Field(0.9, ge=0, lt=1, description="γ, the share that a round keeps; 0 is FedAvg.")
     window: float = Field(0.0, ge=0, le=1, description="The largest share of past rounds to span; 0 is no limit.")
 

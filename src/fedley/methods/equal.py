@@ -7,7 +7,6 @@ from fedley.parts.part import Part
 class Equal(Part):
     """Gives every update the same weight."""
 
-    name = "equal"
     takes_means = True
 
     def weighting(self, update: Update) -> float:

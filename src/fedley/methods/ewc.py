@@ -19,7 +19,6 @@ from fedley.parts.part import Part
 class EWC(Part):
     """Holds back the weights that mattered to earlier tasks."""
 
-    name = "ewc"
     against_forgetting = True
     needs_sample_losses = True
 

@@ -1,6 +1,8 @@
-"""FedAdam (Reddi et al., 2021): the server treats the mean update as a gradient, with no bias correction.
+"""FedAdam and FedYogi (Reddi et al., 2021): the server treats the mean update as a gradient, with no bias correction.
 
     u ← b₁·u + (1 − b₁)·Δ        v ← b₂·v + (1 − b₂)·Δ²        x ← x + η·u / (√v + ε)
+
+FedYogi has v ← v − (1 − b₂)·Δ²·sign(v − Δ²), so that v changes gradually.
 
 Departure: v starts at 0, as in the authors' code, where the paper starts it at ε² or more.
 """
@@ -31,3 +33,12 @@ class FedAdam(Part):
 
     def _second_moment(self, before: Tensor, square: Tensor) -> Tensor:
         return before.lerp(square, 1 - self.beta2)
+
+
+class FedYogi(FedAdam):
+    """Applies the mean update with Yogi on the server."""
+
+    name = "fedyogi"
+
+    def _second_moment(self, before: Tensor, square: Tensor) -> Tensor:
+        return before - (1 - self.beta2) * square * (before - square).sign()

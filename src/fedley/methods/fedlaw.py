@@ -7,7 +7,6 @@ norm's statistics are estimated again on the proxy after the merge, since γ has
 """
 
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -31,7 +30,7 @@ class FedLAW(Part):
     """Learns the updates' weights and a shrinking factor on a proxy set."""
 
     name = "fedlaw"
-    scores_models: ClassVar[bool] = True
+    scores_models = True
 
     epochs: int = Field(20, ge=0, description="The server's passes over the proxy; 0 is FedAvg.")
     lr: float = Field(0.01, gt=0, description="Adam's rate for the weights.")

@@ -6,7 +6,7 @@ Departure: the true class stays in the softmax's denominator, since training is 
 from pydantic import Field
 from torch import Tensor
 
-from fedley.methods.shared.offsets import OffsetLogits
+from fedley.methods.logit_adjust import OffsetLogits
 
 #: Stands for a count of 0, and in effect masks the class.
 ABSENT = 1e-8
@@ -16,7 +16,6 @@ class FedLC(OffsetLogits):
     """Gives a client's rare classes a wider margin in training."""
 
     name = "fedlc"
-    needs_one_class = True
 
     tau: float = Field(1.0, ge=0, description="The calibration's strength; 0 is FedAvg.")
 

@@ -13,10 +13,22 @@ import math
 from torch import Tensor
 
 from fedley.methods.shared.requirements import require_sgd
-from fedley.methods.shared.steps import gradient_total
 from fedley.parts.client import Update
 from fedley.parts.part import Part
 from fedley.parts.server import Reply, Server
+
+
+def gradient_total(steps: int, momentum: float, shrink: float = 0.0) -> float:
+    """The sum of the coefficients of all gradients in the update, in units of lr. `shrink` is lr × μ.
+
+    An update divided by the round's rate times this total is a mean gradient. Weight decay, clipping and augmentation
+    count as part of that gradient. Adam's update is no such sum of gradients.
+    """
+    total = velocity = 0.0
+    for _ in range(steps):
+        velocity = momentum * velocity + 1 - shrink * total
+        total += velocity
+    return total
 
 
 class FedNova(Part):

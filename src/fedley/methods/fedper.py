@@ -3,7 +3,7 @@
 The head is the layer that gives the outputs. A client that has not trained yet has the model's first head.
 """
 
-from fedley.methods.shared.requirements import head_of
+from fedley.core.errors import Refused
 from fedley.parts.part import Part
 from fedley.training.network import Network
 
@@ -14,4 +14,9 @@ class FedPer(Part):
     name = "fedper"
 
     def local_tensors(self, model: Network) -> list[str]:
-        return head_of(model, self.name)
+        if not model.spec.head.names:
+            raise Refused(
+                f"{self.name} keeps the layer that gives the outputs on the client, and finds none. End the model in "
+                "an nn.Linear."
+            )
+        return list(model.spec.head.names)

@@ -19,8 +19,6 @@ from fedley.parts.part import Part
 class Finetune(Part):
     """Scores each client on its own fine-tuned copy of the global model."""
 
-    name = "finetune"
-
     epochs: int = Field(1, ge=0, description="Passes over the client's data; 0 scores the global model.")
 
     def before_scoring(self, client: Client) -> None:

@@ -13,8 +13,6 @@ from fedley.parts.codec import Codec
 class Float16(Codec):
     """Sends updates in 16-bit floats."""
 
-    name = "float16"
-
     def encode(self, client: Client, values: Tensor, rest: Callable[[Tensor], bytes]) -> bytes:
         return values.half().numpy().astype("<f2").tobytes()
 

@@ -39,9 +39,6 @@ def glfc_loss(logits: Tensor, labels: Tensor, weights: Tensor | None, taught: Te
 class GLFC(ProxyServerPart):
     """Replays exemplars, balances old and new gradients, and distils a teacher."""
 
-    name = "glfc"
-    needs_class_tasks = True
-
     def objective(self, client: Client, batch: Batch, outputs: Outputs) -> Tensor:
         targets, weights = cached_in_fit(client, self._targets), None
         if self.kept(client.state):

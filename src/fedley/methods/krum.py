@@ -20,8 +20,6 @@ from fedley.parts.server import Reply, Server
 class Krum(Part):
     """Picks the update that lies closest to its neighbours."""
 
-    name = "krum"
-
     f: int = Field(1, ge=0, description="The bad updates to tolerate.")
     keep: int = Field(1, ge=1, description="The best updates to average; above 1 this is Multi-Krum.")
 

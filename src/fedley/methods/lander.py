@@ -63,7 +63,6 @@ def mapped(features: Tensor, mapping: Tensor) -> Tensor:
 class LANDER(InversionPart):
     """Holds features near class anchors, and distils on samples made from those."""
 
-    name = "lander"
     needs_class_tasks = True
 
     anchors: str = Field("", description="A JSON file of embeddings by class name; random if unset.")
@@ -144,9 +143,6 @@ class LANDER(InversionPart):
         if "inputs" in state:
             found = [server.model(inputs).features for inputs in state["inputs"].split(self.batch_size)]
             state["mapped"] = mapped(torch.cat(found), state["mapping"])
-
-    def send(self, server: Server) -> Message:
-        return server.state
 
     def receive(self, server: Server, reply: Reply) -> None:
         mapping = reply.message["mapping"].view_as(own := server.state["mapping"]).to(own)

@@ -11,8 +11,6 @@ from fedley.parts.part import Part
 class LastTrained(Part):
     """Scores each client on the model that it last trained."""
 
-    name = "last-trained"
-
     def report(self, client: Client) -> None:
         client.state["model"] = client.model.snapshot()
 

@@ -47,9 +47,6 @@ def lga_loss(logits: Tensor, labels: Tensor, weights: Tensor | None, taught: Ten
 class LGA(ProxyServerPart):
     """Extends GLFC by balancing gradients task by task."""
 
-    name = "lga"
-    needs_class_tasks = True
-
     warm_up: int = Field(6, ge=0, description="The first rounds, which the proxy ignores.")
     noise: float = Field(0.1, ge=0, description="The proxy's noise, relative to a class's variance.")
 

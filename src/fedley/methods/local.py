@@ -7,7 +7,5 @@ from fedley.training.network import Network
 class Local(Part):
     """Trains each client alone, as a baseline."""
 
-    name = "local"
-
     def local_tensors(self, model: Network) -> list[str]:
         return [""]

@@ -10,8 +10,6 @@ _ALWAYS: Ingredients = {"fedeas": {"classes": "reached"}, "fedacg": {}, "ema": {
 class Medley(Recipe):
     """Fedley's recipe: fedeas, fedacg and ema, with replay on several tasks, or refit on one with enough data."""
 
-    name = "medley"
-
     # On less data, the layer that refit solves overfits.
     static: ClassVar[Ingredients] = _ALWAYS | {"refit": {"samples_per_feature": 10}}
     continual: ClassVar[Ingredients] = _ALWAYS | {"replay": {}}

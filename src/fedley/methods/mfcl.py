@@ -80,7 +80,6 @@ def generator_loss(teacher: Network, classes: Tensor, inputs: Tensor) -> Tensor:
 class MFCL(TeacherPart):
     """Replays a generator that the server inverts from the last stage's model."""
 
-    name = "mfcl"
     needs_whole_model = True
     needs_class_tasks = True
 

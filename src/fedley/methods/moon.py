@@ -23,8 +23,6 @@ from fedley.training.samples import Batch
 class Moon(Part):
     """Contrasts a client's features with the global model's and its previous model's."""
 
-    name = "moon"
-
     mu: float = Field(1, ge=0, description="The contrast's weight; 0 is FedAvg.")
     temperature: float = Field(0.5, gt=0, description="Divides the cosines.")
 

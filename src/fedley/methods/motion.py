@@ -29,8 +29,6 @@ CLIPPED = 1e-4
 class Motion(ReplayPart):
     """Adapts MOTION: replays a reservoir, and merges each update's most telling coordinates."""
 
-    name = "motion"
-
     ratio: float = Field(0.1, gt=0, le=1, description="r, the share of each update's coordinates that count.")
     released_scale: bool = Field(False, description="Scale updates as the authors' code does.")
 

@@ -15,10 +15,11 @@ clients' data has changed.
 import math
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import Field
 
-from fedley.methods.shared.selection import draw_by_weight, sample_losses
+from fedley.methods.power_of_choice import draw_by_weight
 from fedley.parts.client import Client
 from fedley.parts.context import Context
 from fedley.parts.part import Part
@@ -85,7 +86,8 @@ class Oort(Part):
         samples, count = client.samples, int(_counted(client, np.array(client.size)))
         if count < len(samples):
             samples = samples[client.rng().permutation(len(samples))[:count]]
-        return {"utility": count * sample_losses(client, client.received, samples).square().mean().sqrt()}
+        losses = torch.vmap(client.loss_of)(client.received.logits(samples)[:, None], samples.targets()[:, None])
+        return {"utility": count * losses.square().mean().sqrt()}
 
     def receive(self, server: Server, reply: Reply) -> None:
         server.state["utility"][reply.client] = float(reply.message["utility"])

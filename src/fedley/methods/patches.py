@@ -59,7 +59,6 @@ def _keys(client: Client) -> Indices:
 class Patches(FitFromSums):
     """Learns filters for pictures, and a linear model on their features, from sums alone."""
 
-    name = "patches"
     needs_one_class = True
     server_only = ("gram", "heard")
 

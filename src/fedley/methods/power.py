@@ -23,7 +23,6 @@ At the default radius most molecules cover only themselves, and the choice among
 """
 
 from collections.abc import Sequence
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -55,9 +54,8 @@ CLIENT, STAGE, GROUP, COUNT = range(4)
 class Power(MemoryPart):
     """Adapts POWER: replays samples chosen by coverage, and distils last layers on prototypes."""
 
-    name = "power"
     needs_whole_model = wraps_loss = True
-    scores_models: ClassVar[bool] = True
+    scores_models = True
 
     beta: float = Field(0.5, ge=0, le=1, description="β, the current task's share of the loss.")
     radius: float = Field(0.1, ge=0, description="A sample's reach, relative to its group's mean distance.")

@@ -7,18 +7,25 @@ This is the paper's pow-d, with exact losses. A part that holds `weighting` repl
 """
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from fedley.core.errors import Refused
-from fedley.methods.shared.selection import draw_by_weight
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Server
 from fedley.parts.state import Message
 from fedley.simulation.conditions import count_of
+from fedley.training.samples import Indices
 
 #: A training step is a forward pass and two more for the gradients.
 FORWARD_SHARE = 1 / 3
+
+
+def draw_by_weight(rng: np.random.Generator, clients: Indices, weights: NDArray[np.float64], count: int) -> Indices:
+    """Draw up to `count` clients without replacement. Those of weight 0 come last."""
+    keys = np.log(np.maximum(weights, np.finfo(float).tiny)) + rng.gumbel(size=len(clients))
+    return clients[np.argsort(-keys, kind="stable")[:count]]
 
 
 class PowerOfChoice(Part):

@@ -22,8 +22,6 @@ _BUCKET = 128
 class QSGD(Codec):
     """Rounds updates at random to a few bits, without bias."""
 
-    name = "qsgd"
-
     bits: int = Field(8, ge=2, le=8, description="Bits for each entry, its sign included.")
 
     @property

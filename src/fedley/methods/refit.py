@@ -29,11 +29,11 @@ from fedley.core.sums import FEWEST
 from fedley.methods.analytic import MOST_FEATURES
 from fedley.methods.shared.gram import gram_triangle, symmetric
 from fedley.methods.shared.requirements import classifier
-from fedley.methods.shared.withholding import summable
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Server, Total
-from fedley.parts.state import Message
+from fedley.parts.state import Message, State, Values
+from fedley.training.samples import Indices
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,31 @@ def discriminant(gram: Tensor, sums: Tensor, counts: Tensor, shrinkage: float) -
     return basis @ torch.cat([means, (counts.log() - means.square().sum(0) / 2)[None]]), basis
 
 
+def summable(rows: Indices, labels: Indices, state: State | Values) -> Indices:
+    """The places of the rows that may go into their classes' sums. `state` keeps a record of the earlier sums.
+
+    Rows that have been in exactly the same sums form a cell, which no adding or subtracting of those sums can split.
+    Rows are left out until every cell has at least `FEWEST`.
+    """
+    cell_of = dict(zip(*(np.asarray(state.get(key, [])).tolist() for key in ("summed", "cells")), strict=True))
+    sizes = np.bincount(np.array([*cell_of.values()], np.int64))
+    # Rows that are in no sum yet are grouped by class, under negative numbers.
+    cells = np.array([cell_of.get(row, -1 - label) for row, label in zip(rows.tolist(), labels.tolist(), strict=True)])
+    allowed = np.zeros(len(rows), bool)
+    for new_cell, cell in enumerate(np.unique(cells).tolist(), len(sizes)):
+        places = np.flatnonzero(cells == cell)
+        if cell >= 0 and len(places) < sizes[cell]:
+            places = places[: max(0, sizes[cell] - FEWEST)]
+        if len(places) >= FEWEST:
+            allowed[places] = True
+            cell_of |= dict.fromkeys(rows[places].tolist(), new_cell)
+    state["summed"], state["cells"] = np.array([*cell_of], np.int64), np.array([*cell_of.values()], np.int64)
+    return np.flatnonzero(allowed)
+
+
 class Refit(Part):
     """Fits the last layer again to sums over all clients' features."""
 
-    name = "refit"
     needs_one_class = needs_whole_model = made_of_sums = True
 
     shrinkage: float = Field(0.003, gt=0, description="s, the added share of the mean variance.")

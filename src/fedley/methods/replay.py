@@ -16,8 +16,6 @@ from fedley.parts.client import Client
 class Replay(ReplayPart):
     """Trains on stored samples of earlier tasks too."""
 
-    name = "replay"
-
     size: int | None = Field(None, ge=0, description="The samples kept; memory if unset.")
 
     def end_task(self, client: Client) -> None:

@@ -12,8 +12,8 @@ takes plain means, and variates restart at each stage, since the objective has c
 import torch
 from torch import Tensor
 
+from fedley.methods.fednova import gradient_total
 from fedley.methods.shared.requirements import require_sgd
-from fedley.methods.shared.steps import gradient_total
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Reply, Server
@@ -23,7 +23,6 @@ from fedley.parts.state import Message
 class Scaffold(Part):
     """Corrects each local gradient for the client's drift, by control variates."""
 
-    name = "scaffold"
     takes_means = True
 
     def assumptions(self) -> dict[str, str]:

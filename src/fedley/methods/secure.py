@@ -18,8 +18,6 @@ from fedley.parts.masking import Masking
 class Secure(Masking):
     """Masks what clients send, so that the server learns only their sum."""
 
-    name = "secure"
-
     fewest: int = Field(
         FEWEST_CLIENTS, ge=FEWEST_CLIENTS, le=MOST_CLIENTS, description="The fewest clients whose sum may be unmasked."
     )

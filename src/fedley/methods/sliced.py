@@ -21,7 +21,6 @@ def _not_yet_old(client: Client) -> Indices:
 class SlicedGLFC(GLFC):
     """A control: `glfc` as if all clients shared one task order, so the teacher may overrule current labels."""
 
-    name = "sliced-glfc"
     follows = "glfc"
 
     def _targets(self, client: Client) -> Tensor | None:

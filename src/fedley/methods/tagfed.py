@@ -27,7 +27,6 @@ sub-model for that task.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -66,8 +65,8 @@ class TagFed(Part):
     name = "tagfed"
     against_forgetting = True
     needs_one_class = True
-    personal: ClassVar[bool] = True
-    fits: ClassVar[bool] = True
+    personal = True
+    fits = True
 
     beta: float = Field(0.1, ge=0, le=1, description="β, the distillation's share of the loss.")
     temperature: float = Field(5, gt=0, description="τ, the distillation's temperature.")

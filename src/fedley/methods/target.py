@@ -21,7 +21,6 @@ from fedley.methods.shared.losses import local_cross_entropy
 from fedley.methods.shared.synthesis import InversionPart, Latent
 from fedley.parts.client import Client
 from fedley.parts.server import Server
-from fedley.parts.state import Message
 from fedley.training.network import Outputs
 from fedley.training.samples import Batch
 
@@ -54,9 +53,6 @@ class TargetPart(InversionPart):
         client.state.clear()
 
     # On the server.
-
-    def send(self, server: Server) -> Message | None:
-        return server.state if "inputs" in server.state else None
 
     def _latent(self, server: Server, labels: Tensor) -> Latent:
         noise = torch.randn(len(labels), LATENT).to(server.device).requires_grad_()

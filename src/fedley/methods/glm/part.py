@@ -46,8 +46,6 @@ class _Lost(Exception):
 class GLM(FitFromSums):
     """Fits a linear, logistic or Cox model exactly, with the intervals of its coefficients."""
 
-    name = "glm"
-
     ridge: float = Field(0.0, ge=0, le=1e6, description="λ, the penalty a row on the standardised coefficients.")
     reference: str = Field("", description="Categories to compare with in place of the first, as ward=red;sex=M.")
 

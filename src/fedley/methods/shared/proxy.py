@@ -26,7 +26,7 @@ _WAITING = "gradients."
 class ProxyServerPart(ReplayPart, TeacherPart):
     """Herded exemplars, and as teacher the last stage's best global model on that stage's prototypes."""
 
-    needs_whole_model = True
+    needs_whole_model = needs_class_tasks = True
 
     proxy_server: bool = Field(True, description="Whether a proxy server picks the teacher.")
     perturbation_steps: int = Field(50, ge=0, description="SGD steps that disguise a prototype.")

@@ -8,16 +8,6 @@ from fedley.parts.server import Server
 from fedley.training.network import Network
 
 
-def head_of(model: Network, method: str) -> list[str]:
-    """The names of the layer that gives the outputs, and of what follows it."""
-    if not model.spec.head.names:
-        raise Refused(
-            f"{method} keeps the layer that gives the outputs on the client, and finds none. End the model in an "
-            "nn.Linear."
-        )
-    return list(model.spec.head.names)
-
-
 def require_features(model: Network, method: str) -> None:
     if not model.spec.head.has_features:
         raise Refused(f"{method} needs the input of the model's last nn.Linear, and finds none. End it in one.")

@@ -21,6 +21,7 @@ from fedley.methods.shared.once import downloaded
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Server
+from fedley.parts.state import Message
 from fedley.training.network import Network, Outputs
 from fedley.training.optimiser import descend
 
@@ -55,6 +56,9 @@ class InversionPart(Part):
         if "classes" in server.state:
             with torch.enable_grad():
                 server.state["inputs"], server.state["logits"] = self._synthesise(server)
+
+    def send(self, server: Server) -> Message:
+        return server.state
 
     def end_stage(self, server: Server) -> None:
         server.state.pop("inputs", None)

@@ -110,7 +110,6 @@ def _histograms(codes: NDArray[Any], terms: Histograms, places: Indices, count: 
 class Trees(FitFromSums):
     """Boosts decision trees from summed histograms, which gives the trees of the pooled rows."""
 
-    name = "trees"
     # A round is a fifth of the steps. After each there is a checkpoint, and a client that was lost may come back.
     run_defaults: ClassVar[Mapping[str, Any]] = {**FitFromSums.run_defaults, "rounds": 5}
 
