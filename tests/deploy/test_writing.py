@@ -68,6 +68,8 @@ def test_the_settings_of_the_data_reach_the_app(tmp_path):
         ('clients = 2\nmethod = "fedbuff+fedprox"', [], "fedbuff is for simulations only"),
         ('clients = 2\nmethod = "fedeas"\ngenerator = "held-out"', [], "held-out is for simulations only"),
         ("clients = 2\nrotations = 3", [], "rotations is for simulations only"),
+        ('clients = 2\nshift = "blur"', [], "shift is for simulations only"),
+        ('clients = 2\nskew = "domain"', [], "skew = domain is for simulations only"),
         ('clients = 2\nmodel = "mpl"', [], "mlp"),
         ('clients = 2\nscore = "acuracy"', [], "accuracy"),
         ("rounds = 2", [], "--set clients=4"),

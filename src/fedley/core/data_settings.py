@@ -54,7 +54,7 @@ class DataSettings(FrozenSettings):
         None, description="The column that names each row's site. It replaces the simulated split."
     )
     domain_column: str | None = Field(
-        None, description="The column that names each row's domain. Tasks are then domains."
+        None, description="The column that names each row's domain. Unless skew is domain, tasks are then domains."
     )
     group_column: str | None = Field(
         None,
@@ -87,9 +87,10 @@ class DataSettings(FrozenSettings):
         None, ge=1, le=1024, description="Resize pictures to a square with this many pixels a side."
     )
     classes: int | None = Field(None, ge=2, description="Keep this many classes: a fixed choice, made by their names.")
-    rotations: int | None = Field(
-        None, ge=2, le=360, description="Make this many domains by turning the pictures. Tasks are then domains."
+    shift: Literal["auto", "rotation", "colour", "blur", "noise"] | None = Field(
+        None, description="Make four domains by rotation, colour, blur or noise, or auto to suit the data."
     )
+    rotations: int | None = Field(None, ge=2, le=360, description="Make this many domains by turning the pictures.")
     rotation_step: float | None = Field(
         None, ge=0.01, description="The degrees between two such domains; 180 ÷ rotations if unset."
     )
@@ -146,8 +147,11 @@ class DataSettings(FrozenSettings):
 
     @model_validator(mode="after")
     def _check_domains(self) -> Self:
-        if self.rotations and self.domain_column is not None:
-            raise ValueError("rotations and domain_column both make the domains. Keep one.")
+        makers = ["rotations"] * bool(self.rotations) + ["domain_column"] * (self.domain_column is not None)
+        if self.shift and not (self.rotations and self.shift in ("auto", "rotation")):
+            makers.append("shift")
+        if len(makers) > 1:
+            raise ValueError(f"{makers[0]} and {makers[1]} both make the domains. Keep one.")
         if self.rotation_step and not self.rotations:
             raise ValueError("rotation_step needs rotations, the number of domains. Add that, or leave it out.")
         if self.rotation_step and self.rotations and self.rotation_step * (self.rotations - 1) >= 360:

@@ -41,6 +41,7 @@ class Keywords(TypedDict, Generic[Also], total=False, extra_items=Any):  # type:
     sheet: str | Also
     image_size: int | Also
     classes: int | Also
+    shift: Literal["auto", "rotation", "colour", "blur", "noise"] | Also
     rotations: int | Also
     rotation_step: float | Also
     backbone: _Path | Also
@@ -52,7 +53,7 @@ class Keywords(TypedDict, Generic[Also], total=False, extra_items=Any):  # type:
     fold: int | str | Also
     clients: int | Also
     alpha: float | Literal["iid"] | Also
-    skew: Literal["label", "quantity"] | Also
+    skew: Literal["label", "quantity", "domain"] | Also
     classes_per_client: int | Also
     tasks: int | Also
     stages: int | Also

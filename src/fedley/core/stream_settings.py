@@ -42,8 +42,8 @@ class StreamSettings(Seeded, DataSettings):
         0.5,
         description="The Dirichlet concentration of each class over clients (lower is more skewed), or iid.",
     )
-    skew: Literal["label", "quantity"] = Field(
-        "label", description="What alpha skews: label, or quantity for the clients' sizes alone."
+    skew: Literal["label", "quantity", "domain"] = Field(
+        "label", description="What alpha skews: label, quantity for the clients' sizes, or domain for their inputs."
     )
     classes_per_client: int | None = Field(
         None, ge=1, description="Give each client this many of each task's classes, in place of alpha."
@@ -99,8 +99,8 @@ class StreamSettings(Seeded, DataSettings):
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
-        if self.classes_per_client and self.skew == "quantity":
-            raise ValueError("classes_per_client and skew = quantity are two ways to split the data. Keep one.")
+        if self.classes_per_client and self.skew != "label":
+            raise ValueError(f"classes_per_client and skew = {self.skew} are two ways to split the data. Keep one.")
         if self.folds and self.stream:
             raise ValueError("A saved or released stream deals out one fixed training set. Leave folds or stream out.")
         return self

@@ -52,7 +52,7 @@ def read_as(settings: DataSettings, arrays: Sequence[NDArray[Any]], name: str) -
     if len(shape) <= 2:
         return Reading("features", "tokens" if all(map(_are_ids, arrays)) else None)
     said_to_be_pictures = "images" in name.split()[0] or settings.image_size or settings.backbone or settings.rotations
-    if len(shape) > 3 or said_to_be_pictures:
+    if len(shape) > 3 or said_to_be_pictures or settings.shift in ("rotation", "colour", "blur"):
         return Reading("image")
     _, steps, channels = shape
     is_long, is_narrow = steps > 2 * channels, channels < _NARROWEST_PICTURE and steps > channels

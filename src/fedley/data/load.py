@@ -18,11 +18,13 @@ from fedley.data.dataset import Dataset
 from fedley.data.fitting import Query, Statistics, fit_target, learn, transformed, with_scaling
 from fedley.data.named import NAMED_DATASETS
 from fedley.data.preprocessor import Preprocessor
-from fedley.data.rotations import with_rotations
 from fedley.data.rows import Rows
+from fedley.data.shifts import with_shifts
 from fedley.data.sources import Sources
 from fedley.data.split import FIRST_FIFTH, Fold, hold_out
 from fedley.targets import TARGETS
+
+_DECIDE_THE_SHIFT = {"data", "label", "target", "image_size", "classes", "shift", "rotations", "rotation_step"}
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,10 @@ class Loader:
         check_split(rows)
         if settings.classes is not None:
             rows = with_fewer_classes(rows, settings.classes)
-        if settings.rotations:
-            return with_rotations(rows, settings.rotations, settings.rotation_step or 180 / settings.rotations)
+        if settings.rotations or settings.shift:
+            if settings.data in NAMED_DATASETS:  # so that predicting on that name shifts the test rows alike
+                rows = replace(rows, schema=rows.schema.but(split_by=settings.model_dump(include=_DECIDE_THE_SHIFT)))
+            return with_shifts(rows, settings)
         if not rows.schema.backbone or (fold == FIRST_FIFTH and not rows.held_out):
             return rows
         # Features are cached in chunks of one class and side, so every fold asks for those of the first.

@@ -40,6 +40,7 @@ UNMASKED_RUN = "Secure aggregation is off, so the server sees what each site sen
 #: Of two sites, each could work out the other's update from the new model.
 _MASKED_FROM = 3
 REFUSED = {
+    "shift": "makes up domains by changing the inputs",
     "rotations": "makes up domains by turning the pictures",
     "domain_column": "makes tasks of domains, which real sites cannot agree on yet",
     "classes": "picks some classes by looking at all the data",
@@ -109,6 +110,8 @@ def deployed_values(values: Mapping[str, Any], settings: Settings) -> tuple[dict
     for key, reason in REFUSED.items():
         if getattr(settings, key) is not None:
             raise Refused(f"{key} is for simulations only: it {reason}. Leave it out.")
+    if settings.skew == "domain":
+        raise Refused("skew = domain is for simulations only: real sites have domains of their own. Leave it out.")
     if settings.folds == BY_SITE:
         raise Refused(
             "folds = site is for simulations only. To try the model at a new site, use `fedley predict` there."

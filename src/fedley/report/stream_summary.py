@@ -25,6 +25,9 @@ class StreamSummary:
         self.sites: list[str] | None = document.get("sites")
         self.domains: list[str] = document.get("domains") or []
         self.domain_counts: list[list[int]] = document.get("domain_counts") or []
+        self.settings: dict[str, Any] = document.get("settings") or {}
+        #: The domains, if tasks are made of them.
+        self.task_domains = [] if self.settings.get("skew") == "domain" else self.domains
         self.target: str = document["target"]
         has_assays = document.get("molecules") and self.target == "multilabel"
         #: The words for one of several labels, and for a sample.
@@ -44,7 +47,7 @@ class StreamSummary:
 
     def task_name(self, task: int) -> str:
         """Its number, and its domain if it is just one."""
-        alone = self.domains and len(self.tasks[task]) == 1
+        alone = self.task_domains and len(self.tasks[task]) == 1
         return f"{task}: {self.domains[self.tasks[task][0]]}" if alone else str(task)
 
     @cached_property
@@ -54,14 +57,14 @@ class StreamSummary:
     @cached_property
     def task_counts(self) -> list[list[int]]:
         """Task × client."""
-        rows = self.domain_counts or self.counts
+        rows = self.domain_counts if self.task_domains else self.counts
         return [[sum(map(row.__getitem__, task)) for row in rows] for task in self.tasks]
 
     @property
     def partitions(self) -> list[tuple[str, str, dict[int, str], list[list[int]]]]:
         """For classes and any domains: the word, its plural, the names in the order of their tasks, and the counts."""
         in_tasks = [member for task in self.tasks for member in task]
-        order = in_tasks if len(self.tasks) > 1 and not self.domains else range(len(self.classes))
+        order = in_tasks if len(self.tasks) > 1 and not self.task_domains else range(len(self.classes))
         found = [(self.group, self.groups, {at: self.classes[at] for at in order}, self.counts)]
         return found + [("domain", "domains", dict(enumerate(self.domains)), self.domain_counts)] * bool(self.domains)
 
@@ -104,12 +107,12 @@ class StreamSummary:
         return ReportTable((), [(name, value) for name, value in rows if value])
 
     def task_table(self, most_members: int) -> ReportTable:
-        names = self.domains or self.classes
+        names, title = (self.domains, "Domains") if self.task_domains else (self.classes, self.groups.title())
         rows = [
             [str(task), f"{sum(self.task_counts[task]):,}", some_of((names[at] for at in members), most_members)]
             for task, members in enumerate(self.tasks)
         ]
-        return ReportTable(["Task", "Samples", "Domains" if self.domains else self.groups.title()], rows, numeric=(1,))
+        return ReportTable(["Task", "Samples", title], rows, numeric=(1,))
 
     def domain_tables(self) -> list[ReportTable]:
         """The scaffold domains' sizes, and how far they differ, if there are such."""
@@ -134,13 +137,12 @@ class StreamSummary:
         return [ReportTable(header, rows, caption, range(1, 8))]
 
     def _settings_used(self) -> dict[str, Any]:
-        settings = self.document.get("settings") or {}
         unused = {"clients", "alpha", "min_samples"} if self.sites else set()
         if len(self.tasks) == 1:
             unused |= {"tasks", "rho"}
-        if settings.get("skew") == "label":
+        if self.settings.get("skew") == "label":
             unused.add("skew")
-        return {key: value for key, value in settings.items() if key not in unused and value is not None}
+        return {key: value for key, value in self.settings.items() if key not in unused and value is not None}
 
 
 def _range(values: list[int]) -> str:

@@ -233,11 +233,11 @@ def _check_conditions(plan: Plan) -> None:
             raise Refused(f"{why} Raise batch_size.")
         for part in filter(lambda part: part.needs_sample_losses, method.parts):
             raise Refused(f"{why} {part.name} needs each sample's loss. Use another method.")
-    if plan.stream.domains and len(plan.stream.tasks) > 1:
+    if plan.stream.task_domains and len(plan.stream.tasks) > 1:
         for part in filter(lambda part: part.needs_class_tasks, method.parts):
             raise Refused(
                 f"{part.name} tells old classes from new ones, but these tasks are domains, which share every class. "
-                "Use a method such as replay, derpp, lwf or ewc, or leave out rotations or domain_column."
+                "Use a method such as replay, derpp, lwf or ewc, or give the domains to clients with --skew domain."
             )
     has_local = plan.runtime.network.layout.has_local
     for keeper in method.using("local_tensors")[:1]:

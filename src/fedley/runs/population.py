@@ -56,8 +56,9 @@ def populate(request: Request, dataset: Dataset | None = None, loaders: Loaders 
         saved = read_json(source, STREAM_FORMAT)
         steps, fold = steps or migrations.stream_steps(saved), replace(fold, **saved_fold(source))
         request = request.with_values(group_column=settings.group_column or str(saved.get("group_column") or NONE))
+        request = request.with_values(skew=saved_settings(source).get("skew", "label"))
     elif source:
-        fold = replace(fold, fold=0)
+        fold, request = replace(fold, fold=0), request.with_values(skew="label")
     dataset = dataset or read_data(request, fold, steps, loaders)
     if settings.proxy_data and fold.validation_fold is not None and dataset.outer is None:
         dataset = replace(dataset, outer=read_data(request, replace(fold, validation_fold=None), steps, loaders))
@@ -128,6 +129,8 @@ def read_data(
 
     def load(request: Request) -> Dataset:
         settings, given = request.data_settings, (request.data, request.test_data)
+        if request.settings.skew == "domain" and settings.domain_column is None:
+            settings = settings.model_copy(update={"shift": settings.shift or "auto"})
         if (key := (settings.model_dump_json(), *map(id, given), request.pretrained, steps)) not in known:
             known[key] = Loader(settings, *given, request.pretrained, steps)
         return known[key].dataset(fold)

@@ -41,8 +41,10 @@ def build_stream(
     share, unless that is drawn from the `pooled` rows.
     """
     seed = settings.seed if settings.stream_seed is None else settings.stream_seed
+    if sites and settings.skew == "domain":
+        raise Refused("skew = domain makes simulated clients differ, but these are the data's own sites. Leave it out.")
     clients = len(sites) if sites else settings.clients
-    tasks = _tasks(settings, seed, len(classes), domains)
+    tasks = _tasks(settings, seed, len(classes), None if settings.skew == "domain" else domains)
     stages = _stages(settings, len(tasks))
     _check_size(clients, len(classes), domains, stages)
 
@@ -127,4 +129,5 @@ def _counts(settings: StreamSettings, seed: int, sizes: Indices, class_sets: Tas
     clients, fewest = settings.clients, settings.min_samples
     if settings.classes_per_client:
         return few_class_counts(seed, sizes, clients, class_sets, settings.classes_per_client, fewest, samples)
+    sizes = sizes.reshape(-1, sum(map(len, class_sets)))
     return client_counts(seed, sizes, clients, settings.alpha, settings.skew, fewest, samples)

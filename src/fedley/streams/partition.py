@@ -62,14 +62,11 @@ def _in_proportion(sizes: Counts, wanted: int) -> Counts:
     return np.asarray(np.diff((sizes.cumsum() * wanted + total // 2) // total, prepend=0))
 
 
-def _totals(counts: Counts) -> Counts:
-    return np.asarray(counts.sum(axis=1))
-
-
 def client_counts(
-    seed: int, sizes: Counts, clients: int, alpha: float | str, skew: str, fewest: int, samples: Samples = _totals
+    seed: int, by_domain: Counts, clients: int, alpha: float | str, skew: str, fewest: int, samples: Samples
 ) -> Counts:
-    """Client × stratum counts that give every client `fewest` samples or more."""
+    """Client × stratum counts that give every client `fewest` samples or more. `by_domain` is domain × class."""
+    sizes = by_domain.ravel()
     total = int(samples(sizes[None])[0])
     if clients * fewest > total:
         raise Refused(
@@ -86,14 +83,16 @@ def client_counts(
         if skew == "quantity":
             shares = _dirichlet(frozen_rng(seed, "quantities", draw), alpha, clients)
             totals = largest_remainder(shares, int(sizes.sum()))
-            # A cheap test first, since a client with no group has no sample.
-            if totals.min() >= min(fewest, 1) and samples(counts := _mixed_alike(sizes, totals)).min() >= fewest:
-                return counts
-            continue
-        counts = np.zeros((clients, len(sizes)), np.int64)
-        for stratum in np.flatnonzero(sizes).tolist():
-            shares = _dirichlet(frozen_rng(seed, "shares", stratum, draw), alpha, clients)
-            counts[:, stratum] = largest_remainder(shares, int(sizes[stratum]))
+            if fewest and not totals.min():  # a cheap test first, since a client with no group has no sample
+                continue
+            counts = _mixed_alike(sizes, totals)
+        elif skew == "domain":
+            counts = _domain_counts(frozen_rng(seed, "domain mixes", draw), by_domain, clients, alpha)
+        else:
+            counts = np.zeros((clients, len(sizes)), np.int64)
+            for stratum in np.flatnonzero(sizes).tolist():
+                shares = _dirichlet(frozen_rng(seed, "shares", stratum, draw), alpha, clients)
+                counts[:, stratum] = largest_remainder(shares, int(sizes[stratum]))
         if samples(counts).min() >= fewest:
             return counts
     raise Refused(
@@ -103,7 +102,7 @@ def client_counts(
 
 
 def few_class_counts(
-    seed: int, sizes: Counts, clients: int, groups: Tasks, each: int, fewest: int, samples: Samples = _totals
+    seed: int, sizes: Counts, clients: int, groups: Tasks, each: int, fewest: int, samples: Samples
 ) -> Counts:
     """Client × stratum counts, where a client has `each` of every group's classes, shared evenly with others."""
     smallest, largest = min(map(len, groups)), max(map(len, groups))
@@ -160,10 +159,33 @@ def largest_remainder(shares: NDArray[np.float64], total: int) -> Counts:
     return np.asarray(counts)
 
 
-def _dirichlet(rng: np.random.RandomState, alpha: float, clients: int) -> NDArray[np.float64]:
+def _domain_counts(rng: np.random.RandomState, sizes: Counts, clients: int, alpha: float) -> Counts:
+    """Clients of equal size each draw a mix of the domains in turn, and take those domains' classes in proportion.
+
+    Sharing each domain out among the clients would leave most of them empty at a low α, since domains are few.
+    """
+    left = sizes.sum(axis=1)
+    quotas, mixes = _even_counts(rng, left.sum(keepdims=True), clients)[:, 0], np.zeros((clients, len(left)), np.int64)
+    for client in rng.permutation(np.flatnonzero(quotas)):
+        while missing := int(quotas[client] - mixes[client].sum()):  # again if a domain runs out
+            stocked = np.flatnonzero(left)
+            # Weighted by what is left, or the last clients would get only what the others did not want.
+            shares = _dirichlet(rng, alpha, len(stocked)) * left[stocked]
+            taken = np.minimum(left[stocked], largest_remainder(shares, missing))
+            mixes[client, stocked] += taken
+            left[stocked] -= taken
+    counts = np.zeros((clients, *sizes.shape), np.int64)
+    for domain, of_classes in enumerate(sizes):
+        # In one order for all domains, a small client would get the same few classes of each.
+        seats = rng.permutation(clients)
+        counts[seats, domain] = _mixed_alike(of_classes, mixes[seats, domain])
+    return counts.reshape(clients, -1)
+
+
+def _dirichlet(rng: np.random.RandomState, alpha: float, size: int) -> NDArray[np.float64]:
     """Unnormalised shares, drawn as log(Gamma(α + 1)·U^(1/α)), since Gamma(α) underflows at small α."""
     alpha = min(max(alpha, 1e-100), 1e100)
-    logs = np.log(rng.standard_gamma(alpha + 1, clients)) + np.log1p(-rng.random_sample(clients)) / alpha
+    logs = np.log(rng.standard_gamma(alpha + 1, size)) + np.log1p(-rng.random_sample(size)) / alpha
     return np.asarray(np.exp(logs - logs.max()))
 
 

@@ -76,7 +76,7 @@ def _bind(
 ) -> Stream:
     if tuple(document["domains"] or ()) != (domains.names if domains else ()):
         raise Refused(
-            f"The stream {path} and the data do not have the same domains. Give the --rotations or "
+            f"The stream {path} and the data do not have the same domains. Give the --shift, --rotations or "
             "--domain-column that it was built with, if any."
         )
     strata = stratify(labels, len(classes), domains)

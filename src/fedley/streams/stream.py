@@ -29,7 +29,7 @@ class Stream:
     #: A setting that does not apply is None.
     settings: dict[str, Any]
     classes: tuple[str, ...]
-    #: Each task's class indices, or its domain indices if there are domains.
+    #: Each task's class indices, or its domain indices if there are `task_domains`.
     tasks: Tasks
     #: Client × stage: the task that the client works on.
     orders: Indices
@@ -68,12 +68,17 @@ class Stream:
     def stages(self) -> int:
         return int(self.orders.shape[1])
 
+    @property
+    def task_domains(self) -> Domains | None:
+        """The domains, if tasks are made of them. Under domain skew, it is the clients that differ in them."""
+        return None if self.settings.get("skew") == "domain" else self.domains
+
     def name_of(self, client: int) -> str:
         return self.sites[client] if self.sites else f"client {client}"
 
     def members(self, task: int) -> list[str]:
         """The names of a task's classes or domains."""
-        names = self.domains.names if self.domains else self.classes
+        names = self.task_domains.names if self.task_domains else self.classes
         return [names[member] for member in self.tasks[task]]
 
     def indices(self, client: int, stage: int | None = None) -> list[int]:
@@ -103,8 +108,7 @@ class Stream:
 
     def classes_of(self, tasks: Indices) -> Indices:
         """Less any that only the test split has, which a model is thus never to predict."""
-        of_tasks = np.full(len(self.classes), len(tasks) > 0) if self.domains else np.isin(self.task_of_class, tasks)
-        return np.flatnonzero(of_tasks & self.is_trained)
+        return np.flatnonzero(np.isin(self._task_grid, tasks).any(axis=0) & self.is_trained)
 
     def tasks_reached(self, stage: int) -> Indices:
         """The tasks that any client has come to by `stage`."""
@@ -131,20 +135,17 @@ class Stream:
 
     @cached_property
     def task_classes(self) -> Tasks:
-        every = (tuple(range(len(self.classes))),) * len(self.tasks) if self.domains else self.tasks
+        every = (tuple(range(len(self.classes))),) * len(self.tasks) if self.task_domains else self.tasks
         return tuple(tuple(each for each in classes if self.is_trained[each]) for classes in every)
 
     @cached_property
     def task_of_class(self) -> Indices:
-        """The task that brings each class in. Domains share every class, so there it is the first."""
-        return np.zeros(len(self.classes), np.int64) if self.domains else self.task_of_stratum
+        """The task that brings each class in. Where tasks are domains, they share every class, so it is the first."""
+        return np.asarray(self._task_grid.min(axis=0))
 
     @cached_property
     def task_of_stratum(self) -> Indices:
-        task_of = np.empty(len(self.domains.names if self.domains else self.classes), np.int64)
-        for task, members in enumerate(self.tasks):
-            task_of[list(members)] = task
-        return np.repeat(task_of, len(self.classes)) if self.domains else task_of
+        return self._task_grid.ravel()
 
     @cached_property
     def strata(self) -> Indices:
@@ -172,7 +173,8 @@ class Stream:
         """Depends on the strata's sizes, but not on how their rows are interleaved."""
         owners = self._owners_by_stratum()
         shape = [self.tasks, self.clients, [len(each) for each in owners]]
-        digest = hashlib.sha256(compact_json([*shape, "domains"] if self.domains else shape).encode())
+        kind = ["domains" if self.task_domains else "domain skew"] if self.domains else []
+        digest = hashlib.sha256(compact_json([*shape, *kind]).encode())
         for array in (self.orders, *owners):
             digest.update(array.astype("<i4").tobytes())
         return digest.hexdigest()
@@ -219,6 +221,14 @@ class Stream:
 
     def _owners_by_stratum(self) -> list[Indices]:
         return [self.owners[rows] for rows in stratify(self.labels, len(self.classes), self.domains)]
+
+    @cached_property
+    def _task_grid(self) -> Indices:
+        """Domain × class: the task of each stratum."""
+        grid = np.empty((len(self.domains.names) if self.domains else 1, len(self.classes)), np.int64)
+        for task, members in enumerate(self.tasks):
+            (grid if self.task_domains else grid.T)[list(members)] = task
+        return grid
 
     @cached_property
     def _split_digest(self) -> str:

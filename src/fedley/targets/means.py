@@ -47,9 +47,9 @@ class MeanScoring(Scoring, ABC):
     @property
     def owners(self) -> Indices | None:
         """Where clients differ in labels alone, scores weighted by their mixes do, with less noise."""
-        holdout = self.holdout
-        differ = holdout.sites is not None or (self.stream.domains and holdout.kind == "test")
-        return holdout.client_of_row if differ else None
+        holdout, stream = self.holdout, self.stream
+        in_own_domains = stream.domains and (holdout.kind == "test" or not stream.task_domains)
+        return holdout.client_of_row if holdout.sites is not None or in_own_domains else None
 
     def _evaluate(self, answers: Sequence[Answer], stage: int) -> Evaluation:
         holdout, stream, owners = self.holdout, self.stream, self.owners
