@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from toys import blobs
 
+from fedley import Part
 from fedley.models import ADAM_MODELS
 from fedley.runs.planning import draft_plan
 from fedley.runs.population import populate
@@ -13,6 +14,10 @@ from fedley.runs.request import read_request
 
 SEQUENCES = {"data": blobs([20, 20], (5, 2)), "inputs": "sequence", "model": "lstm"}
 RATES = ADAM_MODELS["lstm"]
+
+
+class ReadsGradients(Part):
+    needs_sgd = True
 
 
 def plan(**values):
@@ -31,6 +36,7 @@ def plan(**values):
         (SEQUENCES | {"optimizer": "adamw"}, "adamw", RATES["adam"]),
         (SEQUENCES | {"momentum": 0.9}, "sgd", RATES["sgd"]),
         (SEQUENCES | {"method": "scaffold"}, "sgd", RATES["sgd"]),
+        (SEQUENCES | {"method": ReadsGradients()}, "sgd", RATES["sgd"]),
     ],
 )
 def test_the_user_s_rate_wins_over_the_model_s_and_is_the_one_trained_with_and_recorded(given, optimizer, lr):

@@ -89,10 +89,6 @@ METHODS = {
     "trimmed-mean": "fedley.methods.trimmed_mean:TrimmedMean",
     "uniform": "fedley.methods.fedeas:Uniform",
 }
-#: Those that refuse any other optimiser, and so overrule a model's own default.
-SGD_ONLY = ("fednova", "scaffold")
-#: Those that clip each sample's gradient, so that they take SGD, at a rate that grows with the batch.
-CLIPPING = ("dp-sgd",)
 #: Those with `run_defaults` or `unused_settings`. Only these are imported before the data is read.
 WITH_DEFAULTS = ("dp-sgd", "glm", "patches", "trees")
 

@@ -12,7 +12,6 @@ import math
 
 from torch import Tensor
 
-from fedley.methods.shared.requirements import require_sgd
 from fedley.parts.client import Update
 from fedley.parts.part import Part
 from fedley.parts.server import Reply, Server
@@ -35,10 +34,7 @@ class FedNova(Part):
     """Normalises each update by its local steps."""
 
     name = "fednova"
-    takes_means = True
-
-    def check(self, server: Server) -> None:
-        require_sgd(server, self.name)
+    takes_means = needs_sgd = True
 
     def rescale(self, update: Update) -> float:
         total = gradient_total(update.steps, update.momentum, update.lr * update.pull)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from fedley.methods.fednova import gradient_total
-from fedley.methods.shared.requirements import require_sgd
 from fedley.parts.client import Client
 from fedley.parts.part import Part
 from fedley.parts.server import Reply, Server
@@ -23,13 +22,10 @@ from fedley.parts.state import Message
 class Scaffold(Part):
     """Corrects each local gradient for the client's drift, by control variates."""
 
-    takes_means = True
+    takes_means = needs_sgd = True
 
     def assumptions(self) -> dict[str, str]:
         return {"extra_uploads": "A control variate the size of the model travels each way in every round."}
-
-    def check(self, server: Server) -> None:
-        require_sgd(server, self.name)
 
     def begin_stage(self, server: Server) -> None:
         server.state["variate"] = torch.zeros_like(server.model.shared(server.model.parameters))

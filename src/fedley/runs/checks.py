@@ -225,6 +225,10 @@ def _check_conditions(plan: Plan) -> None:
         )
     if method.local_mechanism and settings.precision != "float32":
         raise Refused(f"In {settings.precision}, a gradient could be longer than the clip. Leave precision out.")
+    if settings.optimizer != "sgd" and (part := next((part for part in method.parts if part.needs_sgd), None)):
+        raise Refused(
+            f"{part.name} reads the mean gradient off a client's update, which works only for sgd. Set optimizer = sgd."
+        )
     if settings.augment in CROPS and len(plan.dataset.input_shape) != 3:
         raise Refused("augment is for images, and these inputs are not. Leave it out.")
     if (target := plan.dataset.target).compares_samples:

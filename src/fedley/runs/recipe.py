@@ -1,6 +1,6 @@
 """From names and tables of settings to a method's parts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fedley.core.errors import Refused, unknown_name
@@ -18,7 +18,7 @@ from fedley.runs.request import Request
 def build_method(request: Request, population: Population | None = None) -> Method:
     parts = [build_part(entry, request.tables) for entry in request.parts]
     ingredients, generator = _ingredients(parts, request, population), None
-    if _needs_generator([*parts, *ingredients]):
+    if _needs_generator(classes_of([*parts, *ingredients])):
         generator = build_part(request.generator, request.tables, "generator")
         if not generator.holds("generate"):
             raise Refused(f"The generator {generator.name} has no `generate` hook. Give it one.")
@@ -63,21 +63,25 @@ def _suits(part: Part, request: Request, dataset: Dataset) -> bool:
     return dataset.target.has_classes or not (part.needs_one_class or part.uses_generator)
 
 
+def classes_of(entries: Iterable[object], kind: str = "method") -> list[type[Part]]:
+    """The classes of these names, references, classes or parts. `build_part` refuses whatever else is among them."""
+    found = (find_part(entry, kind) if isinstance(entry, str) else entry for entry in entries)
+    classes = (each if isinstance(each, type) else type(each) for each in found)
+    return [each for each in classes if issubclass(each, Part)]
+
+
 def tables_read(request: Request, *, idle_generator: bool = True) -> set[str]:
     """The names under which the request's parts take settings. A request names a generator even if none is needed."""
-    parts = [find_part(entry) if isinstance(entry, str) else entry for entry in request.parts]
-    kinds = [part if isinstance(part, type) else type(part) for part in parts]
-    parts += [find_part(name) for kind in kinds if issubclass(kind, Recipe) for name in kind.names()]
+    parts = classes_of(request.parts)
+    parts += classes_of(name for part in parts if issubclass(part, Recipe) for name in part.names())
     if idle_generator or _needs_generator(parts):
-        generator = request.generator
-        parts.append(find_part(generator, "generator") if isinstance(generator, str) else generator)
-    return {name for part in parts for key in ("name", "follows") if isinstance(name := getattr(part, key, None), str)}
+        parts += classes_of([request.generator], "generator")
+    return {name for part in parts for name in (part.name, part.follows) if name}
 
 
-def _needs_generator(parts: Sequence[Any]) -> bool:
-    """Whether some of these parts, or classes of parts, draws synthetic samples and none makes them."""
-    kinds: list[Any] = [part if isinstance(part, type) else type(part) for part in parts]
-    return any(kind.uses_generator for kind in kinds) and all(kind.generate is Part.generate for kind in kinds)
+def _needs_generator(parts: Sequence[type[Part]]) -> bool:
+    """Whether some of these parts draws synthetic samples, and none makes them."""
+    return any(part.uses_generator for part in parts) and all(part.generate is Part.generate for part in parts)
 
 
 def build_part(entry: object, tables: Mapping[str, Mapping[str, Any]], kind: str = "method") -> Part:

@@ -14,13 +14,13 @@ from fedley.core.settings import Settings
 from fedley.core.stream_settings import STREAM_SHAPE
 from fedley.core.validation import validated
 from fedley.data import NAMED_DATASETS, Dataset
-from fedley.methods import CLIPPING, SGD_ONLY
 from fedley.models import ADAM_MODELS, FINE_TUNING_RATES
+from fedley.parts.local_mechanism import LocalMechanism
 from fedley.parts.method import Method
 from fedley.parts.state import CPU
 from fedley.report.scores import BY_KEY
 from fedley.runs.population import Population
-from fedley.runs.recipe import settings_of
+from fedley.runs.recipe import classes_of, settings_of
 from fedley.runs.request import Request
 from fedley.streams.released import named
 from fedley.streams.stream import Stream
@@ -66,13 +66,14 @@ def optimizer_and_lr(request: Request, dataset: Dataset, model: str, warn: Calla
     if own := FINE_TUNING_RATES[settings.trainable] if request.pretrained else ADAM_MODELS.get(model):
         # Adam's steps do not depend on the scale of the loss, as those of SGD do.
         optimizer, rates = "adam", own | {"sgd": min(own["sgd"], rates.get("sgd", own["sgd"]))}
-    if not request.pretrained and any(name in CLIPPING for name in settings.method.split("+")):
-        # Under a squared error, such long steps would swing to and fro.
+    parts = classes_of(request.parts)
+    if not request.pretrained and any(issubclass(part, LocalMechanism) for part in parts):
+        # Clipped gradients take a rate that grows with the batch. Under a squared error, long steps would swing.
         most = 4.0 if target.has_classes else min(4.0, 50 * rates.get("sgd", 0.01))
         optimizer, rates = "sgd", {"adam": 0.003} | rates | {"sgd": min(most, settings.batch_size / 1024)}
     if not rates:
         return {}
-    needing_sgd = [name for name in settings.method.split("+") if name in SGD_ONLY]
+    needing_sgd = [part.name for part in parts if part.needs_sgd]
     if "optimizer" in given or settings.momentum:
         optimizer = settings.optimizer
     elif needing_sgd and optimizer != "sgd":

@@ -36,10 +36,3 @@ def require_proxy(server: Server, method: str) -> None:
             f"{method} needs proxy samples, but the server's reserve has none of the first stage's classes. Set "
             "reserve above 0, such as 0.01; a class needs 10 training samples to spare one."
         )
-
-
-def require_sgd(context: Context, method: str) -> None:
-    if context.optimizer != "sgd":
-        raise Refused(
-            f"{method} reads the mean gradient off a client's update, which works only for sgd. Set optimizer = sgd."
-        )
