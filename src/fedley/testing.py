@@ -11,6 +11,7 @@ import itertools
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,7 @@ from fedley.core.display import Display
 from fedley.core.errors import Refused
 from fedley.data import Dataset
 from fedley.engine.secret import FEWEST_CHARACTERS, SECRET_VARIABLE
-from fedley.executors.pool import Pool
-from fedley.executors.worker import Worker, WorkerDied
+from fedley.executors.pool import Pool, first_ended
 from fedley.records.run import MODEL, Run
 from fedley.runs.population import populate
 from fedley.runs.progress import OnRound
@@ -64,10 +64,14 @@ def check_contract(method: object, **settings: Any) -> None:
     dataset = populate(read_request(gather(None, values))).dataset
     with tempfile.TemporaryDirectory(prefix="fedley-contract-") as scratch:
         unbroken = _run(values, dataset, Path(scratch, "one"))
-        _require_same(unbroken, _with_two_workers(values, dataset, Path(scratch, "two")), "Two workers and one")
-        _require_same(
-            unbroken, _with_stops(values, dataset, Path(scratch, "resumed")), "A resumed run and an unbroken one"
-        )
+        with _two_workers() as pool:
+            shared = _run(values, dataset, Path(scratch, "two"), pool=pool)
+            if pool.size < 2:
+                raise AssertionError("The method or the model cannot be sent to a worker. The warning above says why.")
+        _require_same(unbroken, shared, "Two workers and one")
+        with _two_workers() as pool:
+            resumed = _with_stops(values, dataset, Path(scratch, "resumed"), pool)
+        _require_same(unbroken, resumed, "A resumed run and an unbroken one")
 
 
 def _run(
@@ -82,51 +86,38 @@ def _run(
 
 
 @cache
-def _two_workers() -> Pool:
+def _kept_pool() -> Pool:
     """Kept for the next check, since starting a worker takes longer than a check does."""
     pool = Pool(2)
     atexit.register(pool.close)
     return pool
 
 
-def _with_two_workers(values: dict[str, Any], dataset: Dataset, out: Path) -> Run:
-    pool = _two_workers()
+@contextlib.contextmanager
+def _two_workers() -> Iterator[Pool]:
+    """After an error the worker may be dead or still at work, so the next check gets another."""
     try:
-        run = _run(values, dataset, out, pool=pool)
-        if pool.size < 2:
-            raise AssertionError("The method or the model cannot be sent to a worker. The warning above says why.")
+        yield _kept_pool()
     except BaseException:
-        pool.close()
-        _two_workers.cache_clear()
+        _kept_pool().close()
+        _kept_pool.cache_clear()
         raise
-    return run
 
 
 class _Stop(BaseException):
     pass
 
 
-@cache
-def _other_process() -> Worker:
-    worker = Worker()
-    atexit.register(worker.close)
-    return worker
-
-
-def _with_stops(values: dict[str, Any], dataset: Dataset, out: Path) -> Run:
+def _with_stops(values: dict[str, Any], dataset: Dataset, out: Path, pool: Pool) -> Run:
     """Two processes take turns, so that nothing but the checkpoint can carry a round over to the next."""
-    arguments = values | {"checkpoint_every": 1}, dataset, out
     for round in itertools.count(1):
+        arguments = round, values | {"checkpoint_every": 1}, dataset, out
         try:
-            ended = _other_process().call(_up_to, round, *arguments) if round % 2 else _up_to(round, *arguments)
+            ended = first_ended([pool.submit(_up_to, *arguments)]).result() if round % 2 else _up_to(*arguments)
         except Refused as error:
             raise AssertionError(
                 f"The run cannot be resumed in another process ({error}) {_WHERE_STATE_GOES}"
             ) from None
-        except (WorkerDied, KeyboardInterrupt):
-            _other_process().close()
-            _other_process.cache_clear()
-            raise
         if ended:
             break
     return Run(out)
