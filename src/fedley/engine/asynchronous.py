@@ -72,12 +72,11 @@ class AsynchronousFederation(Federation):
         latest = Broadcast(self.round, self.stage, self.reached, self.model.weights(), self._offers(), states)
         latest = replace(latest, secret=self.clients_secret())
         self.store.put(self.round, SENT_MODEL, _flat(latest))
-        model_bytes = self.model.layout.shared_bytes(latest.weights)
-        totals.bytes_down += len(self.cohort) * model_bytes
+        totals.bytes_down += len(self.cohort) * self._model_bytes
 
         busy, size = self._schedule.cohort_size(self.sizes), self._part.buffer_size()
         totals.simulated_seconds, ended = flying.advance(totals.simulated_seconds, self._timed(latest), busy, size)
-        changes = self._train({each.client: each for each in ended if each.duration is not None}, latest, model_bytes)
+        changes = self._train({each.client: each for each in ended if each.duration is not None}, latest)
         for round in {self.round, *(each.round for each in ended)} - {each.round for each in flying.heap}:
             self.store.put(round, SENT_MODEL, {})
         if changes.mean is None:
@@ -100,7 +99,7 @@ class AsynchronousFederation(Federation):
             in_time = duration is not None and self._schedule.in_time(duration)
             yield Dispatch(wait, self.round, client, self.in_flight.version, duration, in_time)
 
-    def _train(self, arrivals: dict[int, Dispatch], latest: Broadcast, model_bytes: int) -> RunningMean:
+    def _train(self, arrivals: dict[int, Dispatch], latest: Broadcast) -> RunningMean:
         """Clients that downloaded the same model are grouped as in a synchronous round."""
         by_round: dict[int, list[int]] = {}
         for client, sent in sorted(arrivals.items()):
@@ -110,9 +109,8 @@ class AsynchronousFederation(Federation):
         def work() -> Iterator[tuple[Broadcast, list[TurnInput]]]:
             for round, clients in sorted(by_round.items()):
                 broadcast = self._stored(round, latest)
-                yield from (
-                    (broadcast, group) for group in self._inputs(training_groups(self.plan, clients, self.sizes))
-                )
+                for group in self._inputs(training_groups(self.plan, clients, self.sizes)):
+                    yield broadcast, group
 
         changes, receivers = RunningMean(), self._receivers()
         for results, in_group in self.executor.map(jobs.train_on_version, None, work()):
@@ -120,7 +118,7 @@ class AsynchronousFederation(Federation):
                 changes.add(self._discounted(in_group.mean, arrivals[results[0].client], latest), in_group.total)
             for result in results:
                 # The model was counted when it was sent.
-                result.bytes_down -= model_bytes
+                result.bytes_down -= self._model_bytes
                 self._receive(result, receivers)
         return changes
 

@@ -54,6 +54,8 @@ class Federation:
         names, room = (part.name for part in plan.method.parts), permitted_memory() // permitted_cores() // 6
         self.store = ClientStore(folder / CHECKPOINT, [LOCAL_TENSORS, *names], clients=plan.stream.clients, room=room)
         self.model = Network(plan.spec, plan.device)
+        #: What the model takes on the wire.
+        self._model_bytes = self.model.layout.shared_bytes(self.model.weights())
         self.states = {part.name: State({}, plan.device) for part in plan.method.parts}
         self.totals = Totals()
         #: A private run's secret. It stays in this process and in the checkpoint, and jobs get one made from it.
@@ -166,7 +168,7 @@ class Federation:
         return self._availability.connected(self.round, np.flatnonzero(self.sizes).tolist())
 
     def durations(self) -> NDArray[np.float64]:
-        traffic = 2 * self.model.layout.shared_bytes(self.model.weights())
+        traffic = 2 * self._model_bytes
         samples = LocalConfig.for_round(self.plan.settings).workload(self.sizes).tolist()
         return np.array([self.data.conditions.seconds(client, traffic, own) for client, own in enumerate(samples)])
 
@@ -225,7 +227,7 @@ class Federation:
                     self._log.add(result)
         # If no candidate answers, nothing shows whether the poll needs the model, and it is taken to.
         if self._selecting and (not clients or not self._polled.keys().isdisjoint(clients)):
-            self.totals.bytes_down += (asked - len(clients)) * self.model.layout.shared_bytes(broadcast.weights)
+            self.totals.bytes_down += (asked - len(clients)) * self._model_bytes
         self.totals.simulated_seconds += choose_schedule(self.plan.settings, in_round).wait(durations, asked)
 
     def supply(self, name: str, wanted: str, take: str, clients: list[int]) -> list[int]:
@@ -236,11 +238,8 @@ class Federation:
         if not (clients := self._availability.answering(self.round, clients) if self.in_round else clients):
             return []
         offer = packed(generator.send(self._server(generator, "send")))
-        broadcast, groups = (
-            replace(self.broadcast(), offers={generator.name: offer}),
-            ordered_groups(self.plan, clients),
-        )
-        spared, supplied = 0.0, []
+        broadcast = replace(self.broadcast(), offers={generator.name: offer})
+        groups, spared, supplied = ordered_groups(self.plan, clients), 0.0, []
         if isinstance(generator, DrawsBatches):
             server, shared = self._server(generator, "generate"), (broadcast, name, wanted)
             spared = draw_missing(generator, server, self.executor, shared, self._inputs(groups), self._say)
@@ -274,9 +273,7 @@ class Federation:
         broadcast = self.broadcast(states_of=method.using_any("weighting", "rescale"))
         broadcast.offers.update(self._offers())
         answering = self._availability.answering(self.round, self.cohort)
-        self.totals.bytes_down += (len(self.cohort) - len(answering)) * self.model.layout.shared_bytes(
-            broadcast.weights
-        )
+        self.totals.bytes_down += (len(self.cohort) - len(answering)) * self._model_bytes
 
         groups, changes = self._inputs(training_groups(plan, answering, self.sizes)), RunningMean()
         receivers = self._receivers()
