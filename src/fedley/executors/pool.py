@@ -1,11 +1,9 @@
 """This process and `size − 1` workers, each taking the next job when it is free: a round's, or a study's run."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from dataclasses import dataclass
 from itertools import chain, islice
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
@@ -22,19 +20,6 @@ Result = TypeVar("Result")
 JOBS_AHEAD = 4
 
 _conditions = ExitStack()
-
-
-@dataclass
-class _Task:
-    job: Any
-    #: None if it is left to this process.
-    future: Future[Any] | None
-    ran_here: bool = False
-    result: Any = None
-
-    @property
-    def done(self) -> bool:
-        return self.ran_here or (self.future is not None and self.future.done())
 
 
 class _OtherArithmetic(RunFailed):
@@ -114,35 +99,38 @@ class Pool:
             return
 
         # A hook may start another map while this one waits, so each has a channel of its own.
-        channel = self._take_channel()
-        tasks: deque[_Task] = deque()
+        channel, pending = self._take_channel(), dict[Future[Result], Job]()
         try:
-            yield from self._distribute(function, shared, channel.pack(shared), jobs, tasks)
+            yield from self._distribute(function, shared, channel.pack(shared), jobs, pending)
         finally:
             # An error, or a reader that stops early, leaves jobs behind.
-            self._returned[channel] = [task.future for task in tasks if task.future and not _claim(task)]
+            self._returned[channel] = [future for future in pending if not future.cancel()]
 
     def _distribute(
-        self, function: Callable[..., Result], shared: Any, handle: Handle, jobs: Iterator[Any], tasks: deque[_Task]
+        self,
+        function: Callable[..., Result],
+        shared: Any,
+        handle: Handle,
+        jobs: Iterator[Job],
+        pending: dict[Future[Result], Job],
     ) -> Iterator[Result]:
+        """Queue every job for the workers. In place of waiting, take back one that has not started, and run it here."""
         # The first job always goes out, so that even the smallest run tries the workers' path.
-        first: _Task | None = None
-        sent = threading.Event()
+        first, sent, ran_here = None, threading.Event(), dict[Future[Result], Result]()
         while True:
-            for job in islice(jobs, JOBS_AHEAD * self.size - len(tasks)):
-                tasks.append(_Task(job, self.submit(function, self._plan_handle, handle, job, sent=sent.set)))
-                first = first or tasks[0]
+            for job in islice(jobs, JOBS_AHEAD * self.size - len(pending)):
+                pending[self.submit(function, self._plan_handle, handle, job, sent=sent.set)] = job
             # Once this thread computes, it would keep the other threads from the interpreter for milliseconds.
             sent.wait()
-            if not tasks:
+            if (oldest := next(iter(pending), None)) is None:
                 break
-            unclaimed = (task for task in tasks if task is not first and not task.done)
-            if not tasks[0].done and (mine := next(filter(_claim, unclaimed), None)):
-                mine.result, mine.ran_here = self._run_here(function, shared, mine.job), True
+            first = first or oldest
+            queued = (future for future in pending if future is not first and not future.done())
+            if not oldest.done() and (mine := next(filter(Future.cancel, queued), None)):
+                ran_here[mine] = self._run_here(function, shared, pending[mine])
                 continue
-            future = tasks[0].future
-            result = tasks[0].result if future is None else first_ended([future]).result()
-            tasks.popleft()
+            result = ran_here.pop(oldest) if oldest in ran_here else first_ended([oldest]).result()
+            del pending[oldest]
             yield result
 
     def dismiss_workers(self) -> None:
@@ -240,13 +228,6 @@ def first_ended(futures: Collection[Future[Result]]) -> Future[Result]:
     while not (ended := wait_briefly(futures)):
         pass
     return ended.pop()
-
-
-def _claim(task: _Task) -> bool:
-    """Take a task back from the workers' queue, if none has started it."""
-    if task.future is not None and task.future.cancel():
-        task.future = None
-    return task.future is None
 
 
 def _warm_up_worker(plan: Any) -> Any:

@@ -63,13 +63,6 @@ class RemoteJob(NamedTuple):
     job: Serialised
 
 
-class DriverQuery(NamedTuple):
-    """A job's request that the driver call a method of its `SampleServer`, and send back the answer."""
-
-    name: str
-    arguments: tuple[Any, ...]
-
-
 class NodeWorker:
     """A Ray actor that runs one job at a time."""
 
@@ -83,7 +76,7 @@ class NodeWorker:
         self._lock.acquire()
         self._held: dict[str, tuple[str, Any]] = {}
         self._inbox: SimpleQueue[Any] = SimpleQueue()
-        self._outbox: SimpleQueue[DriverQuery | Serialised | Fault] = SimpleQueue()
+        self._outbox: SimpleQueue[remote.SampleRequest | Serialised | Fault] = SimpleQueue()
         remote.node = self._files = remote.NodeFiles(self._scratch / "samples", self._ask)
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -91,8 +84,8 @@ class NodeWorker:
         """Return the node's name, and the versions of its code."""
         return f"{platform.node()} ({ray.get_runtime_context().get_node_id()[:8]})", code_versions()
 
-    def send(self, message: Any) -> DriverQuery | Serialised | Fault:
-        """Take a job, or the answer to its last query, and return its next query, its result or its fault."""
+    def send(self, message: Any) -> remote.SampleRequest | Serialised | Fault:
+        """Take a job, or the answer to its last request, and return its next request, its result or its fault."""
         self._inbox.put(message)
         return self._outbox.get()
 
@@ -117,8 +110,8 @@ class NodeWorker:
         function, shared = self._cached("shared", sent.shared, lambda content: deserialise(content, self._device))
         return function(plan, shared, deserialise(sent.job, self._device))
 
-    def _ask(self, name: str, *arguments: Any) -> Any:
-        self._outbox.put(DriverQuery(name, arguments))
+    def _ask(self, request: remote.SampleRequest) -> Any:
+        self._outbox.put(request)
         return self._inbox.get()
 
     def _cached(self, kind: str, stored: Stored, make: Callable[[Any], Any]) -> Any:

@@ -19,11 +19,11 @@ from fedley.core.errors import Refused, RunFailed
 from fedley.core.settings import Settings
 from fedley.core.text import counted, format_seconds
 from fedley.executors.cluster.code import code_versions
-from fedley.executors.cluster.node import DriverQuery, NodeWorker, RemoteJob
+from fedley.executors.cluster.node import NodeWorker, RemoteJob
 from fedley.executors.cluster.serialising import Serialised, deserialise
 from fedley.executors.pool import JOBS_AHEAD
 from fedley.executors.worker import Fault
-from fedley.methods.generators.remote import SampleServer
+from fedley.methods.generators.remote import SampleRequest
 
 #: A job that has cost this many workers is taken to be the cause.
 MOST_LOSSES = 3
@@ -143,8 +143,8 @@ class RayWorkers:
             return
         if call is None:
             self._admit(actor, *reply)
-        elif isinstance(reply, DriverQuery):
-            self._replies[actor.send.remote(getattr(SampleServer(), reply.name)(*reply.arguments))] = actor, call
+        elif isinstance(reply, SampleRequest):
+            self._replies[actor.send.remote(reply.answer())] = actor, call
         else:
             self._idle.append(actor)
             call.outcome = reply

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from fedley.core.files import write_file
 from fedley.core.places import cache_folder
@@ -15,17 +15,21 @@ class ReadsFiles(Protocol):
         """The location in its settings, and the files to send, by their paths in the folder of `NodeFiles.places`."""
 
 
-class SampleServer:
-    """The driver's side. Names are paths within the sample cache."""
+class SampleRequest(NamedTuple):
+    """A node's request to read a file of the driver's sample cache or, given `content`, to write it."""
 
-    def read_samples(self, name: str) -> bytes | None:
+    name: str
+    content: bytes | None = None
+
+    def answer(self) -> bytes | None:
+        path = cache_folder() / "samples" / self.name
+        if self.content is not None:
+            _write(path, self.content)
+            return None
         try:
-            return (cache_folder() / "samples" / name).read_bytes()
+            return path.read_bytes()
         except OSError:
             return None
-
-    def write_samples(self, name: str, content: bytes) -> None:
-        _write(cache_folder() / "samples" / name, content)
 
 
 @dataclass(frozen=True)
@@ -34,17 +38,17 @@ class NodeFiles:
 
     #: Stands in for the sample cache.
     samples: Path
-    #: Calls a method of the driver's `SampleServer`.
-    ask: Callable[..., Any]
+    #: Has the driver answer.
+    ask: Callable[[SampleRequest], bytes | None]
     #: A location on the driver → the folder that its files were sent to.
     places: dict[str, Path] = field(default_factory=dict)
 
     def fetch(self, path: Path) -> None:
-        if not path.exists() and (content := self.ask("read_samples", path.relative_to(self.samples).as_posix())):
+        if not path.exists() and (content := self.ask(SampleRequest(path.relative_to(self.samples).as_posix()))):
             _write(path, content)
 
     def upload(self, path: Path) -> None:
-        self.ask("write_samples", path.relative_to(self.samples).as_posix(), path.read_bytes())
+        self.ask(SampleRequest(path.relative_to(self.samples).as_posix(), path.read_bytes()))
 
 
 #: Set in a cluster's workers only.
