@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from fedley.core.data_settings import DataSettings
-from fedley.core.sums import Summation
+from fedley.core.sums import sum_of
 from fedley.data.fitting import Statistics, fit_target, learn, with_scaling
 from fedley.data.histograms import find_spread, histograms
 from fedley.data.load import Loader
@@ -34,13 +34,13 @@ def read(frame):
 
 
 def fitted_on(sites, answers=None):
-    statistics, summation = [Statistics(replace(rows), real=True) for rows in sites], Summation()
+    statistics = [Statistics(replace(rows), real=True) for rows in sites]
 
     def ask(query):
         found = [each.answer(query) for each in statistics]
         if answers is not None:
             answers.extend(found)
-        return summation.total(found)
+        return sum_of(found)
 
     return with_scaling(learn(sites[0].schema, ask), ask), fit_target(sites[0].target, ask)
 

@@ -13,7 +13,7 @@ from toys import blobs, spy
 import fedley
 from fedley import Refused
 from fedley.core.data_settings import DataSettings
-from fedley.core.sums import Summation
+from fedley.core.sums import sum_of
 from fedley.data import load_dataset
 from fedley.data.backbones import patches
 from fedley.methods.patches import Patches, features_of
@@ -46,7 +46,7 @@ def learnt(pictures, count, side=32, fewest=0):
         sums = (
             patches.patch_sums(bank, patches.keys_of(x), lambda at, x=x: torch.tensor(x[at]), fewest) for x in pieces
         )
-        return Summation().total(sums)
+        return sum_of(sums)
 
     return patches.learn_filters(ask, pictures.shape[1:], count, side, 3)
 

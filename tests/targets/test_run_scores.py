@@ -9,7 +9,7 @@ from toys import Knobs, blobs, spy
 
 import fedley
 from fedley import Stream
-from fedley.core.sums import Summation
+from fedley.core.sums import sum_of
 from fedley.targets import Multiclass, Multilabel, Regression, multiclass, read_target, scoring
 from fedley.targets.scoring import MOST_PASSES, Holdout
 
@@ -87,7 +87,7 @@ def test_several_outputs_are_standardised_apart_and_scored_as_their_uniform_aver
     rng, target = np.random.default_rng(0), Regression(("a", "b"))
     truth, outputs = rng.normal([1e6, 0], [0.1, 500], (60, 2)), rng.normal(size=(60, 2)).astype(np.float32)
     for _ in range(target.passes):
-        target = target.updated(Summation().total(map(target.statistics, (truth[:7], truth[7:], truth[:0]))))
+        target = target.updated(sum_of(map(target.statistics, (truth[:7], truth[7:], truth[:0]))))
     np.testing.assert_allclose([target.mean, target.std], [truth.mean(0), truth.std(0)], rtol=1e-9)
     assert read_target(json.loads(json.dumps(target.document()))) == target
     found, values = evaluated(target, truth, outputs), target.predict(outputs)

@@ -7,7 +7,7 @@ import pytest
 from in_process_sites import Sites, simulate, write_arrays, write_tables
 from sklearn import metrics
 
-from fedley.core.sums import Summation
+from fedley.core.sums import sum_of
 from fedley.deploy import server
 from fedley.targets import Multiclass, Multilabel
 from fedley.targets.histograms import Ranking, ranking_scores
@@ -19,7 +19,7 @@ def over_sites(target, labels, outputs, sites=4):
     messages = [
         target.score_sums(*each) for each in zip(*(np.array_split(a, sites) for a in (labels, outputs)), strict=True)
     ]
-    return scores_of(target, Summation().total(messages)), messages
+    return scores_of(target, sum_of(messages)), messages
 
 
 @pytest.mark.parametrize(

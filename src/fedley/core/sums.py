@@ -5,7 +5,6 @@ A message maps names to float64 arrays, or to counts by name. All that the serve
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,21 +23,12 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 _LARGEST = 1e250
 
 
-@dataclass
-class Summation:
-    """Adds up clients' messages, and counts the bytes that they took."""
-
-    bytes: int = 0
-
-    def total(self, messages: Iterable[Sums]) -> dict[str, Any]:
-        """Messages are added in their order. A client withholds a name by leaving it out."""
-        totals: dict[str, Any] = {}
-        for message in messages:
-            add_to(totals, message)
-            for value in message.values():
-                is_counts = isinstance(value, Mapping)
-                self.bytes += sum(len(key.encode()) + 8 for key in value) if is_counts else 8 * np.size(value)
-        return totals
+def sum_of(messages: Iterable[Sums]) -> dict[str, Any]:
+    """Add up clients' messages in their order. A client withholds a name by leaving it out."""
+    totals: dict[str, Any] = {}
+    for message in messages:
+        add_to(totals, message)
+    return totals
 
 
 def add_to(totals: dict[str, Any], message: Sums) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused
-from fedley.core.sums import Summation, Sums
+from fedley.core.sums import Sums, sum_of
 from fedley.data.assembly import assemble, check_split
 from fedley.data.backbones.tokenizer import local_folder, tokenizer_files
 from fedley.data.backbones.weights import local_files
@@ -103,10 +103,10 @@ class Loader:
 
     def _prepared(self, fold: Fold) -> Dataset:
         rows, steps = self.rows(fold), self._steps
-        statistics, summation, schema = Statistics(rows), Summation(), rows.schema
+        statistics, schema = Statistics(rows), rows.schema
 
         def ask(query: Query) -> Sums:
-            return summation.total([statistics.answer(query)])
+            return sum_of([statistics.answer(query)])
 
         fitted = with_scaling(steps.learn(rows.training) if steps and steps.learn else learn(schema, ask), ask)
         if fold != FIRST_FIFTH and (data := self._settings.data) in NAMED_DATASETS:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedley.core.errors import Refused, some_of
-from fedley.core.sums import FEWEST, Summation, Sums, checked
+from fedley.core.sums import FEWEST, Sums, checked, sum_of
 from fedley.data.fitting import Query, fit_target, learn, with_scaling
 from fedley.data.labels import from_values
 from fedley.data.mismatches import column_questions, label_questions
@@ -206,7 +206,7 @@ def _total(manager: SiteManager, requests: dict[str, dict[str, Any]]) -> Sums:
     replies = manager.ask_or_turn_away(requests, _own_sums)
     shapes = [{key: np.shape(value) for key, value in sums.items()} for sums in replies.values()]
     like = [*replies.values()][shapes.index(max(shapes, key=shapes.count))]
-    return Summation().total(manager.keeping(replies, lambda _, sums: checked(sums, like)).values())
+    return sum_of(manager.keeping(replies, lambda _, sums: checked(sums, like)).values())
 
 
 def _masked_total(manager: SiteManager, masks: MaskedSites, requests: dict[str, dict[str, Any]], exact: bool) -> Sums:
@@ -218,7 +218,7 @@ def _masked_total(manager: SiteManager, masks: MaskedSites, requests: dict[str, 
     named, causes = masks.exchange(requests, read, sums := dict[str, Any](), exact)
     for name, cause in causes.items():
         manager.turn_away(name, cause)
-    return Summation().total(manager.keeping(named, lambda _, own: own).values()) | sums
+    return sum_of(manager.keeping(named, lambda _, own: own).values()) | sums
 
 
 def _own_sums(_: str, reply: dict[str, Any]) -> Sums:

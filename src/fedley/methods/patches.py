@@ -17,7 +17,7 @@ from torch.nn.functional import one_hot, pad
 
 from fedley.core.data_settings import PATCHES_PIXELS
 from fedley.core.errors import Refused, RunFailed
-from fedley.core.sums import Summation, Sums
+from fedley.core.sums import Sums, sum_of
 from fedley.data.backbones import patches
 from fedley.data.backbones.patches import Bank, arranged, batches, sampled
 from fedley.methods.shared.gram import fit_ridge, gram_triangle
@@ -89,7 +89,7 @@ class Patches(FitFromSums):
 
     def _moments(self, client: Client) -> Message:
         found = self._features(client, sampled(_keys(client), client.inbox))
-        return Summation().total(patches.moments(features) for features, _ in found)
+        return sum_of(patches.moments(features) for features, _ in found)
 
     def _trial(self, client: Client) -> Message:
         return self._gram(client, sampled(_keys(client), client.inbox))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedley.core.randomness import frozen_rng
-from fedley.core.sums import Summation, Sums
+from fedley.core.sums import Sums, sum_of
 from fedley.streams.strata import Indices, rows_by_class
 from fedley.streams.stream import Stream
 from fedley.targets.histograms import Ranking
@@ -154,7 +154,7 @@ class Scoring:
 
     def of_sites(self, sums: Mapping[int, Sums], samples: Indices, stage: int) -> Evaluation:
         """Evaluate from real sites' `score_sums`. Only a target with classes has several tasks there."""
-        return self._of_sums(sums, Summation().total(sums.values()), samples, stage)
+        return self._of_sums(sums, sum_of(sums.values()), samples, stage)
 
     def _of_sums(self, own: Mapping[int, Sums], totals: Sums, samples: Indices, stage: int) -> Evaluation:
         found, per_client = scores_of(self.target, totals), np.full(self.stream.clients, np.nan)
@@ -252,9 +252,9 @@ def joined(answers: Iterable[Answer]) -> tuple[Indices, NDArray[Any]]:
 def total(messages: Iterable[Sums]) -> dict[str, Any]:
     """The total of several clients' sums. A lone client's ranking stays exact, and does not become a histogram."""
     if len(messages := list(messages)) != 1:
-        return Summation().total(messages)
+        return sum_of(messages)
     exact = {name: value for name, value in messages[0].items() if isinstance(value, Ranking)}
-    return Summation().total([{name: value for name, value in messages[0].items() if name not in exact}]) | exact
+    return sum_of([{name: value for name, value in messages[0].items() if name not in exact}]) | exact
 
 
 def scores_of(target: Scored, totals: Sums) -> dict[str, Any]:
