@@ -17,7 +17,7 @@ from fedley import load as load_run
 from fedley.cli import app
 from fedley.methods import METHODS
 from fedley.reproductions import PRESETS
-from fedley.studies.claims.preset import read_preset
+from fedley.studies.claims.preset import Preset
 
 TOY = {"data": "toy-molecules", "model": "linear", "clients": 2, "tasks": 2, "local_steps": 3, "memory": 20}
 PROMISED = ("fedprox", "scaffold", "replay", "derpp", "ewc", "fedlbw")
@@ -100,7 +100,7 @@ def test_label_noise_flips_outcomes_and_leaves_gaps(train, load):
 
 @pytest.mark.parametrize("scale", ["smoke", "cpu", "paper"])
 def test_the_preset_gives_every_granularity_the_same_rounds(scale):
-    studies = read_preset(PRESETS["hero-molecules"]).scales[scale].study.values()
+    studies = Preset(PRESETS["hero-molecules"]).scales[scale].study.values()
     assert len({study["tasks"] * study["rounds"] for study in studies}) == 1
     assert scale == "smoke" or [study["tasks"] for study in studies] == [5, 15, 25]
 

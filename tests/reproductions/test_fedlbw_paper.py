@@ -7,7 +7,7 @@ import pytest
 
 import fedley
 from fedley.reproductions import PRESETS
-from fedley.studies.claims.preset import read_preset
+from fedley.studies.claims.preset import Preset
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def test_a_round_of_the_papers_model(tmp_path, request, study, model, changes):
         request.getfixturevalue("shared_data")
     elif not Path("/usr/share/datasets/fashion-mnist").is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")
-    settings = read_preset(PRESETS["fedlbw"]).grids("paper")[study].shared
+    settings = Preset(PRESETS["fedlbw"]).grids("paper")[study].shared
     small = {"rounds": 1, "participation": 0.02, "local_steps": 2, "proxy_size": 40, "reserve": 0.02, "alpha": 0.1}
     plain = {key: value for key, value in settings.items() if "." not in key and key != "epochs"}
     run = fedley.run(out=tmp_path, quiet=True, workers=1, score_on="validation", **plain | small | changes)

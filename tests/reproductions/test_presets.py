@@ -7,13 +7,13 @@ from typer.testing import CliRunner
 from fedley.cli import app
 from fedley.reproductions import PRESETS
 from fedley.studies.claims.judging import check_claims
-from fedley.studies.claims.preset import SCALES, read_preset
+from fedley.studies.claims.preset import SCALES, Preset
 from fedley.studies.conditions import draft_conditions
 
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_is_sound_at_every_scale(name):
-    preset = read_preset(PRESETS[name])
+    preset = Preset(PRESETS[name])
     check_claims(preset)
     # These are our own studies, so they have no published scale.
     for scale in ("smoke", "cpu") if name in ("medley", "patches", "fedeas-ddpm", "fedlbw-cnn") else SCALES:

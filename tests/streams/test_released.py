@@ -12,7 +12,7 @@ from fedley.reproductions import PRESETS
 from fedley.streams.build import build_stream
 from fedley.streams.released import released_streams
 from fedley.studies.claims.judging import check_claims
-from fedley.studies.claims.preset import read_preset
+from fedley.studies.claims.preset import Preset
 
 DIGESTS = {each.name: each.digest for each in released_streams()}
 
@@ -113,7 +113,7 @@ def test_they_are_listed(capsys):
 
 
 def test_heros_paper_scale_runs_on_the_released_streams():
-    preset = read_preset(PRESETS["hero"])
+    preset = Preset(PRESETS["hero"])
     check_claims(preset)
     (grid,) = preset.grids("paper").values()
     keys = ("data", "seed", *released_streams()[0].shape)

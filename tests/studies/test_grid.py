@@ -39,18 +39,18 @@ def test_flags_win_over_the_file_and_an_arm_over_both(tmp_path):
     )
     flags = {"alpha": "0.3", "seeds": "2", "lr": "0.5", "method": "fedlbw,fedprox"}
     one = study(tmp_path / "s.toml", None, flags).grids[""]
-    assert (one.labels, one.seeds, one.varied.shown) == (
+    assert ([*one.arms], one.seeds, one.varied.shown) == (
         ["fedlbw", "fedprox", "slow"],
         [0, 1],
         {"fedprox.mu": [0.1, 1]},
     )
-    settings = [draft.requests[0][1].settings for draft in draft_conditions(one)[:3]]
+    settings = [draft.request.settings for draft in draft_conditions(one)[:3]]
     assert [(each.alpha, each.lr, each.local_steps) for each in settings] == [(0.3, 0.5, None)] * 2 + [(0.3, 0.01, 3)]
 
 
 def test_arms_without_a_method_take_the_study_s():
     arms = grid(method="fedprox", arm=[{"label": "a", "lr": 1}, {"label": "b", "lr": 2}]).arms
-    assert [(arm.label, arm.values["method"]) for arm in arms] == [("a", "fedprox"), ("b", "fedprox")]
+    assert [(label, values["method"]) for label, values in arms.items()] == [("a", "fedprox"), ("b", "fedprox")]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fedley
-from fedley.studies.claims.preset import read_preset
+from fedley.studies.claims.preset import Preset
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -121,4 +121,4 @@ def test_a_paper_keeps_its_score_and_its_number_of_seeds(tmp_path, command):
     assert index(tmp_path / "s/main")["score"] == "accuracy"
     preset.write_text(head + 'seeds = "auto"')
     with pytest.raises(fedley.Refused, match="fixed beforehand"):
-        read_preset(preset).grids("smoke")
+        Preset(preset).grids("smoke")

@@ -10,7 +10,6 @@ from simulated_gpu import simulated_gpu
 import fedley
 from fedley.executors.pool import Pool
 from fedley.studies import runner
-from fedley.studies.job import GpuUse
 from fedley.training.hardware import fits_on_device
 
 GB = 2**30
@@ -78,7 +77,7 @@ def test_real_workers_give_the_results_of_one_process(tmp_path, monkeypatch):
     settings = STUDY | {"seeds": 3, "trainer": "eager", "device": "cpu"}
     fedley.compare(out=tmp_path / "alone", workers=1, **settings)
     # PyTorch takes a negative index as no device.
-    monkeypatch.setattr("fedley.studies.planner.gpu_use", lambda _: GpuUse((-1, -2), 1))
+    monkeypatch.setattr("fedley.studies.planner.gpu_places", lambda _: (-1, -2))
     monkeypatch.setattr(runner, "run_job", lambda *_: pytest.fail("a run stayed in this process"))
     fedley.compare(out=tmp_path / "shared", workers=2, **settings)
     alone, shared = ([*map(toys.results_in, sorted(tmp_path.glob(f"{name}/runs/*-*")))] for name in ("alone", "shared"))

@@ -1,6 +1,5 @@
 """`fedley compare`, `reproduce` and `demo`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,6 +24,12 @@ Share = Annotated[str | None, typer.Option(metavar="I/N", help="Train share I of
 DropCheckpoints = Annotated[
     bool, typer.Option("--drop-checkpoints", help="Delete each finished run's checkpoint, to save disk.")
 ]
+
+_DEMO_SHARED = {"data": "digits", "model": "mlp", "clients": 10, "batch_size": 16, "lr": 0.1, "seeds": "auto"}
+_DEMO = {
+    "label-skew": {"method": ["fedavg", "fedlbw", "fedeas"], "alpha": 0.05, "rounds": 12},
+    "continual": {"method": ["fedavg", "replay"], "tasks": 5, "rho": [0, 1], "rounds": 4},
+}
 
 
 def _out(default: str) -> Any:
@@ -61,18 +66,12 @@ def compare(
     --method, --model, --alpha and every numeric flag take comma lists. Finished runs are kept.
     """
     from fedley.studies.compare import study
-    from fedley.studies.shards import Shard
 
     flags["seeds"] = seeds
     for table, given in (("vary", vary), ("tune", tune)):
         flags |= {f"{table}.{key}": text for key, text in read_assignments(given, f"--{table}").items()}
-    experiment = replace(
-        study(config, out, flags, read_assignments(assignments)),
-        shard=None if shard is None else Shard.parse(shard),
-        overwrite=overwrite,
-        drop_checkpoints=drop_checkpoints,
-    )
-    _run_studies(experiment, dry_run, quiet)
+    experiment = replace(study(config, out, flags, read_assignments(assignments)), overwrite=overwrite)
+    _run_studies(experiment, quiet, dry_run, shard, drop_checkpoints)
 
 
 @with_flags(Settings, "workers", "device", "engine", "address", "gpu_share")
@@ -94,39 +93,40 @@ def reproduce(
 ) -> None:
     """Run a paper's studies, and judge its claims."""
     from fedley.studies.claims.reproduce import reproduction
-    from fedley.studies.shards import Shard
 
     path = PRESETS.get(name, Path(name).expanduser())
     if not (looks_like_path(name) or path.is_file()):
         raise unknown_name("paper", name, PRESETS)
-    paper = reproduction(path, scale, out, execution)
-    share = None if shard is None else Shard.parse(shard)
-    experiment = replace(paper.experiment, shard=share, drop_checkpoints=drop_checkpoints)
-    _run_studies(experiment, dry_run, quiet, paper.write_claims)
+    _run_studies(reproduction(path, scale, out, execution), quiet, dry_run, shard, drop_checkpoints)
 
 
 @with_flags(Settings, "workers")
 def demo(out: Annotated[Path | None, _out("runs/demo")] = None, quiet: Quiet = False, **flags: Any) -> None:
     """Compare methods on built-in data, under label skew and over a sequence of tasks."""
-    from fedley.studies.demo import demo
+    from fedley.studies.experiment import Experiment
+    from fedley.studies.grid import read_grid
+    from fedley.studies.parsing import parse_settings
 
-    _run_studies(demo(out, flags["workers"]), False, quiet)
+    grids = {name: read_grid(parse_settings(_DEMO_SHARED | own | flags)) for name, own in _DEMO.items()}
+    _run_studies(Experiment((out or Path("runs/demo")).expanduser(), grids, "demo"), quiet)
 
 
 def _run_studies(
-    experiment: "Experiment", dry_run: bool, quiet: bool, conclude: Callable[[], None] | None = None
+    experiment: "Experiment", quiet: bool, dry_run: bool = False, shard: str | None = None, drop: bool = False
 ) -> None:
     from fedley.records.run import REPORT
     from fedley.report.results import study_rows
     from fedley.report.terminal import study_view, table_view
+    from fedley.studies.shards import Shard
 
+    experiment = replace(experiment, shard=Shard.parse(shard), drop_checkpoints=drop)
     if dry_run:
         expected = experiment.dry_run(Display(quiet))
         if expected.rows:
             show(table_view(expected.table()))
         print(f"\n{expected.summary()}")
         return
-    failed_trials = experiment.run(Display(quiet), conclude)
+    failed_trials = experiment.run(Display(quiet))
     show(study_view(experiment.folder))
     point_to("Report", experiment.folder / REPORT)
     statuses = [row["status"] for row in study_rows(experiment.folder)]

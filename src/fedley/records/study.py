@@ -19,6 +19,7 @@ RUNS = "runs"
 NAMED_POINT = "setting"
 
 Unit = Literal["", "points", "%"]
+Verdict = Literal["held", "not held", "unclear", "not tested"]
 
 
 class _Stored(BaseModel):
@@ -131,7 +132,7 @@ class ClaimResult(BaseModel):
     rule: str
     measured: float | None
     interval: tuple[float, float] | None
-    verdict: Literal["held", "not held", "unclear", "not tested"]
+    verdict: Verdict
     note: str = ""
     #: How reports show `measured`, which is stored as it is: in hundredths, as points or percent, or else plainly.
     unit: Unit = ""

@@ -92,7 +92,7 @@ def compare(
         study(config, out, flatten({**settings, "seeds": seeds, "vary": vary, "tune": tune, **tables})),
         metrics=metrics,
         on_round=on_round,
-        shard=None if shard is None else Shard.parse(shard),
+        shard=Shard.parse(shard),
         overwrite=overwrite,
         drop_checkpoints=drop_checkpoints,
     )

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, product
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fedley.records import migrations
 from fedley.records.run import SUMMARY, Run
 from fedley.records.study import Tuned
 from fedley.report.scores import (
+    ACCURACY,
     BY_KEY,
     Score,
     automatic_score,
@@ -31,17 +33,17 @@ from fedley.studies.job import Job
 from fedley.studies.settings import ENOUGH_VALIDATION
 
 if TYPE_CHECKING:
-    from fedley.data import Dataset
     from fedley.studies.planner import Planner
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A condition whose settings are valid, with a request for each combination of the tuned values."""
+    """The valid settings of one arm at one point of the grid, with one choice of the tuned values."""
 
     arm: str
     point: dict[str, Any]
-    requests: list[tuple[dict[str, Any], Request]]
+    tuned: dict[str, Any]
+    request: Request
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ class Candidate:
     #: How far its values are from the defaults, which settles a tie.
     distance: float = 0
 
-    def score(self, name: str) -> float | None:
+    def score(self, key: str) -> float | None:
         """Return the mean score on validation data, or None unless every trial has one."""
-        scores = [summary_of(job).get(name.removeprefix("-")) for job in self.trials]
-        return None if None in scores else fmean(score for score in scores if score is not None)
+        scores: list[Any] = [summary_of(job).get(key) for job in self.trials]
+        return None if None in scores else fmean(scores)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Condition:
     """One arm at one point of the grid, with its jobs. If it is tuned, each set of test rows has a condition."""
 
@@ -70,34 +72,34 @@ class Condition:
     point: dict[str, Any]
     #: One, with no trials, if there is nothing to tune.
     candidates: list[Candidate]
-    #: The name of what it is ranked and tuned on, with a `-` before it if lower is better, and why.
-    score: str = ""
-    reason: str = ""
+    #: The study's seeds that are to run so far. `seeds = "auto"` adds to them.
+    wanted: set[int]
     #: The seeds that it has, if it lacks some of the study's.
     seeds: list[int] | None = None
+    #: What it is ranked and tuned on, and why.
+    score: Score = ACCURACY
+    reason: str = ""
 
     @property
-    def lower_is_better(self) -> bool:
-        return self.score.startswith("-")
+    def first(self) -> Job:
+        """A run that stands for all, where neither the seed nor the tuned values matter."""
+        return self.candidates[0].runs[0]
 
     @property
     def trials(self) -> list[Job]:
         return [job for candidate in self.candidates for job in candidate.trials]
 
-    def is_needed(self, seeds: Collection[int]) -> bool:
-        """Whether any of these seeds has a run here."""
-        return any(job.seed in seeds for job in self.candidates[0].runs)
+    def runs(self, chosen: Candidate | None = None) -> list[Job]:
+        """The runs that are wanted. Until tuning has chosen, the first candidate's stand in."""
+        return [job for job in (chosen or self.candidates[0]).runs if job.seed in self.wanted]
 
     def choose(self) -> tuple[Candidate | None, Tuned | None]:
         """Pick the candidate that scored best, of several the nearest to the defaults, or None if none has a score."""
         if not self.trials:
             return self.candidates[0], None
-        scores = [(candidate, candidate.score(self.score)) for candidate in self.candidates]
-        sign = 1 if self.lower_is_better else -1
-        scored = [
-            (round(sign * score, 12), one.distance, at) for at, (one, score) in enumerate(scores) if score is not None
-        ]
-        best = self.candidates[min(scored)[2]] if scored else None
+        scores = [(candidate, candidate.score(self.score.key)) for candidate in self.candidates]
+        scored = [(one, round(self.score.sign * score, 12)) for one, score in scores if score is not None]
+        best = max(scored, key=lambda pair: (pair[1], -pair[0].distance))[0] if scored else None
         chosen = best.settings if best else {}
         return best, Tuned(
             arm=self.arm,
@@ -105,7 +107,7 @@ class Condition:
             chosen=chosen,
             trials=[{"settings": candidate.settings, "score": score} for candidate, score in scores],
             seeds=self.seeds,
-            fold=self.trials[0].fold,
+            fold=self.first.fold,
             at_edge=[key for key in chosen if _is_edge(chosen[key], [one.settings[key] for one in self.candidates])],
         )
 
@@ -150,139 +152,109 @@ def summary_of(job: Job) -> dict[str, Any]:
     return summary if summary.get("status") == "finished" else {}
 
 
-def _with_scores(conditions: Sequence[Condition], grid: Grid) -> list[Condition]:
-    """Choose the score from the methods and the training data. Only varied data makes conditions differ in it."""
-    jobs = [condition.candidates[0].runs[0] for condition in conditions]
-    given, personal = jobs[0].request.settings.score, any(job.personal for job in jobs)
-    continual = any(job.identity.settings["tasks"] > 1 for job in jobs)
-
-    def choose(dataset: "Dataset") -> tuple[Score, str]:
-        entries = score_entries(dataset.target)
-        if given != "auto":
-            is_known = given in BY_KEY or given in dataset.target.scores or given.startswith("-")
-            turned = f"; higher is taken as better, and score = “-{given}” would turn that round"
-            return score_named(given, entries), "you chose it" + turned * (not is_known)
-        if grid.usual_score:
-            return usual_score(basic_score(entries), continual), "that is the paper’s kind of score"
-        counts = np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist()
-        # Sites that share a test set have no scores of their own.
-        by_client = personal and not (dataset.sites and dataset.test.sites is None)
-        score, why = automatic_score(
-            basic_score(entries),
-            dataset.classes,
-            counts,
-            personal=by_client,
-            continual=continual,
-            sites=bool(dataset.sites),
-        )
-        return score_named(score.key, entries), why
-
-    chosen: dict[str, dict[str, Any]] = {}
-    for condition, job in zip(conditions, jobs, strict=True):
-        assert job.dataset is not None
-        if repr(condition.point) not in chosen:
-            score, reason = choose(job.dataset)
-            chosen[repr(condition.point)] = {"score": "-" * score.lower_is_better + score.key, "reason": reason}
-    return [replace(condition, **chosen[repr(condition.point)]) for condition in conditions]
-
-
 def draft_conditions(grid: Grid, metrics: Mapping[str, Callable[..., float]] | None = None) -> list[Draft]:
     """Check each condition's settings, as far as that needs neither data nor PyTorch."""
-    candidates = grid.tuned.choices()
     return [
-        Draft(
-            arm.label,
-            point.shown,
-            [
-                (one.shown, read_request(merge(grid.shared, point.values, one.values, arm.values), metrics))
-                for one in candidates
-            ],
-        )
-        for point in grid.varied.choices()
-        for arm in grid.arms
+        Draft(label, point.shown, one.shown, read_request(merge(grid.shared, point.values, one.values, own), metrics))
+        for point, (label, own), one in product(grid.varied.choices(), grid.arms.items(), grid.tuned.choices())
     ]
 
 
 def plan_conditions(drafts: Sequence[Draft], grid: Grid, planner: "Planner") -> list[Condition]:
     """Make a study's jobs, or refuse it."""
-    conditions = _with_scores([one for draft in _narrowed(drafts, grid) for one in _plan(draft, grid, planner)], grid)
+    cells = groupby(_narrowed(drafts, grid), lambda draft: (draft.arm, repr(draft.point)))
+    conditions = [condition for _, cell in cells for condition in _plan([*cell], grid, planner)]
+    # Only varied data makes conditions differ in their score.
+    personal = any(one.first.personal for one in conditions)
+    continual = any(one.first.identity.settings["tasks"] > 1 for one in conditions)
+    for _, (first, *others) in groupby(conditions, lambda condition: condition.point):
+        chosen = _score_for(first.first, grid, personal=personal, continual=continual)
+        for condition in (first, *others):
+            condition.score, condition.reason = chosen
     _check_together(conditions, grid, planner)
     # A list that has no effect would show one result as several.
-    for key, lack in idle_settings(requests_of(drafts)).items():
+    for key, lack in idle_settings([draft.request for draft in drafts]).items():
         if key in grid.varied.given or key in grid.tuned.given:
             raise Refused(f"{no_effect(key, lack)} Give that too, or leave out the list for {key}.")
     return conditions
 
 
-def _narrowed(drafts: Sequence[Draft], grid: Grid) -> list[Draft]:
+def _narrowed(drafts: Sequence[Draft], grid: Grid) -> Iterator[Draft]:
     """Keep a part's settings from the arms that lack it, to which its name means nothing or another part."""
     from fedley.runs.recipe import tables_read
 
-    read = {id(request): tables_read(request) for draft in drafts for _, request in draft.requests}
-    for arm in grid.arms:
-        names = {
-            name for draft in drafts if draft.arm == arm.label for _, one in draft.requests for name in read[id(one)]
-        }
-        for key in arm.values:
-            if "." in key and (part := key.partition(".")[0]) not in names:
-                raise Refused(f"The arm {arm.label} sets {key}, but has no part {part}. Add it to the arm's method.")
-    own = set().union(*read.values())
-
-    def narrowed(request: Request) -> Request:
-        foreign = own - read[id(request)]
-        return replace(request, tables={name: table for name, table in request.tables.items() if name not in foreign})
-
-    return [replace(draft, requests=[(shown, narrowed(one)) for shown, one in draft.requests]) for draft in drafts]
+    read = [tables_read(draft.request) for draft in drafts]
+    by_arm = {(draft.arm, name) for draft, names in zip(drafts, read, strict=True) for name in names}
+    for label, values in grid.arms.items():
+        for key in values:
+            if "." in key and (label, part := key.partition(".")[0]) not in by_arm:
+                raise Refused(f"The arm {label} sets {key}, but has no part {part}. Add it to the arm's method.")
+    known = {name for _, name in by_arm}
+    for draft, names in zip(drafts, read, strict=True):
+        tables = {name: table for name, table in draft.request.tables.items() if name in names or name not in known}
+        yield replace(draft, request=replace(draft.request, tables=tables))
 
 
-def _plan(draft: Draft, grid: Grid, planner: "Planner") -> list[Condition]:
+def _plan(drafts: Sequence[Draft], grid: Grid, planner: "Planner") -> Iterator[Condition]:
     """Make an arm's runs at a point, and their trials. No trial sees the test rows of a run that it chooses for."""
-    planned = [
-        (settings, request, planner.plan(request, grid.seeds, grid.folds, draft.arm, draft.point | settings))
-        for settings, request in draft.requests
-    ]
-    first_runs = [(settings, runs[0]) for settings, _, runs in planned]
-    if not (effective := [key for key in grid.tuned.given if _has_effect(key, first_runs)]):
-        return [Condition(draft.arm, draft.point, [Candidate({}, planned[0][2], [])])]
+    arm, point = drafts[0].arm, drafts[0].point
+    wanted = set(grid.seeds[: grid.auto_seeds.looks[0]] if grid.auto_seeds else grid.seeds)
+    planned = [(one, planner.plan(one.request, grid.seeds, grid.folds, arm, point | one.tuned)) for one in drafts]
+    _, firsts = planned[0]
+    if not (effective := [key for key in grid.tuned.given if _has_effect(key, planned)]):
+        yield Condition(arm, point, [Candidate({}, firsts, [])], wanted)
+        return
     sharing_test_rows = defaultdict(list)
-    for place, job in enumerate(planned[0][2]):
+    for place, job in enumerate(firsts):
         sharing_test_rows[job.identity.digests["data_digest"], job.fold].append(place)
-    distinct: dict[Job, Any] = {}
-    for each in planned:
-        distinct.setdefault(each[2][0], each)
-    defaults = planner.defaults(planned[0][2][0], effective)
-    conditions = []
+    distinct: dict[Job, tuple[Draft, list[Job]]] = {}
+    for draft, runs in planned:
+        distinct.setdefault(runs[0], (replace(draft, tuned={key: draft.tuned[key] for key in effective}), runs))
+    defaults = planner.defaults(firsts[0], effective)
     for places in sharing_test_rows.values():
         candidates = []
-        for settings, request, runs in distinct.values():
-            own, shown = [runs[place] for place in places], {key: settings[key] for key in effective}
-            trials = _trials(request, own, grid, planner, draft.arm, draft.point | shown)
-            distance = sum(_distance(value, defaults.get(key)) for key, value in shown.items())
-            candidates.append(Candidate(shown, own, trials, distance))
-        seeds = [job.seed for job in candidates[0].runs]
-        conditions.append(Condition(draft.arm, draft.point, candidates, seeds=None if seeds == grid.seeds else seeds))
-    return conditions
+        for draft, runs in distinct.values():
+            own = [runs[place] for place in places]
+            distance = sum(_distance(value, defaults.get(key)) for key, value in draft.tuned.items())
+            candidates.append(Candidate(draft.tuned, own, _trials(draft, own, grid, planner), distance))
+        seeds = [firsts[place].seed for place in places]
+        yield Condition(arm, point, candidates, wanted, None if seeds == grid.seeds else seeds)
 
 
-def _trials(
-    request: Request, runs: Sequence[Job], grid: Grid, planner: "Planner", arm: str, shown: Mapping[str, Any]
-) -> list[Job]:
+def _has_effect(key: str, planned: Sequence[tuple[Draft, Sequence[Job]]]) -> bool:
+    """Whether changing this setting alone ever makes another run."""
+    runs: dict[str, Job] = {}
+    return any(runs.setdefault(repr(draft.tuned | {key: None}), jobs[0]) is not jobs[0] for draft, jobs in planned)
+
+
+def _trials(draft: Draft, runs: Sequence[Job], grid: Grid, planner: "Planner") -> list[Job]:
     """Make a candidate's trials, each on another fifth of the training rows that `runs` share."""
-    dataset, folds = runs[0].dataset, [] if runs[0].fold is None else [runs[0].fold]
-    assert dataset is not None
-    units = len(dataset.train) if dataset.train.groups is None else len(np.unique(dataset.train.groups))
-    count = grid.tune_seeds or min(FIFTHS, math.ceil(ENOUGH_VALIDATION * FIFTHS / units))
+    rows, folds, given = runs[0].dataset.train, [] if runs[0].fold is None else [runs[0].fold], grid.settings.tune_seeds
+    units = len(rows) if rows.groups is None else len(np.unique(rows.groups))
     # Otherwise all have the first seed, so that adding seeds to a study changes no choice.
-    seeds = grid.seeds if grid.tune_seeds and len(runs) == len(grid.seeds) else [runs[0].seed]
+    seeds = grid.seeds if given and len(runs) == len(grid.seeds) else [runs[0].seed]
     trials = []
-    for trial in range(count):
-        validating = request.with_values(score_on="validation", validation_fold=trial % FIFTHS)
-        trials += planner.plan(validating, [seeds[trial % len(seeds)]], folds, arm, shown)
+    for trial in range(given or min(FIFTHS, math.ceil(ENOUGH_VALIDATION * FIFTHS / units))):
+        validating = draft.request.with_values(score_on="validation", validation_fold=trial % FIFTHS)
+        trials += planner.plan(validating, [seeds[trial % len(seeds)]], folds, draft.arm, draft.point | draft.tuned)
     return list(dict.fromkeys(trials))
 
 
-def requests_of(drafts: Iterable[Draft]) -> list[Request]:
-    return [request for draft in drafts for _, request in draft.requests]
+def _score_for(job: Job, grid: Grid, *, personal: bool, continual: bool) -> tuple[Score, str]:
+    """Choose the score from the study's methods and this job's training data, and say why."""
+    dataset, given = job.dataset, job.request.settings.score
+    basic = basic_score(entries := score_entries(dataset.target))
+    if given != "auto":
+        is_known = given in BY_KEY or given in dataset.target.scores or given.startswith("-")
+        turned = f"; higher is taken as better, and score = “-{given}” would turn that round"
+        return score_named(given, entries), "you chose it" + turned * (not is_known)
+    if grid.usual_score:
+        return usual_score(basic, continual), "that is the paper’s kind of score"
+    counts, sites = np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist(), bool(dataset.sites)
+    # Sites that share a test set have no scores of their own.
+    personal = personal and not (sites and dataset.test.sites is None)
+    score, why = automatic_score(basic, dataset.classes, counts, personal=personal, continual=continual, sites=sites)
+    return score_named(score.key, entries), why
 
 
 def _check_together(conditions: Sequence[Condition], grid: Grid, planner: "Planner") -> None:
@@ -295,11 +267,8 @@ def _check_together(conditions: Sequence[Condition], grid: Grid, planner: "Plann
     for key in grid.tuned.given.keys() - tuned:
         raise Refused(f"{key} is tuned, but changes no arm: each lacks its part or sets it. Leave it out of --tune.")
 
-    budgets = {
-        condition.arm: len(condition.candidates)
-        for condition in conditions
-        if condition.trials or tuned.isdisjoint(condition.candidates[0].runs[0].request.unused)
-    }
+    tunable = (one for one in conditions if one.trials or tuned.isdisjoint(one.first.request.unused))
+    budgets = {condition.arm: len(condition.candidates) for condition in tunable}
     if len(set(budgets.values())) > 1:
         planner.warn(
             f"Tuning chooses among more candidates for some arms ({some_of(f'{a}: {n}' for a, n in budgets.items())}), "
@@ -307,18 +276,8 @@ def _check_together(conditions: Sequence[Condition], grid: Grid, planner: "Plann
         )
     streams: dict[str, str | None] = {}
     for condition in conditions:
-        job = condition.candidates[0].runs[0]
-        digest = job.identity.digests["stream_digest"]
+        job, digest = condition.first, condition.first.identity.digests["stream_digest"]
         # A fit from sums has the reserve's rows too, which is part of its method.
         fits_all = bool(job.request.unused) and not job.request.settings.reserve
         if streams.setdefault(repr([condition.point, job.seed, job.fold, fits_all]), digest) != digest:
             planner.warn(f"{condition.arm} has a stream of its own, so its differences are not from its method alone.")
-
-
-def _has_effect(key: str, candidates: Sequence[tuple[Mapping[str, Any], Job]]) -> bool:
-    """Whether changing this setting alone ever makes another run."""
-    runs: dict[str, Job] = {}
-    return any(
-        runs.setdefault(repr([value for name, value in settings.items() if name != key]), job) is not job
-        for settings, job in candidates
-    )

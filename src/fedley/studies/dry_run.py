@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from fedley.core.text import counted
+from fedley.report.blocks import Row
 from fedley.report.formatting import NO_VALUE, setting_name, setting_value
 from fedley.report.table import ReportTable
 from fedley.studies.conditions import Condition, Place
-from fedley.studies.grid import Grid
 from fedley.studies.job import Job
 
 _FIRST, _LAST = ("study", "method", "seed", "fold"), ("purpose", "status")
@@ -18,7 +17,7 @@ _FIRST, _LAST = ("study", "method", "seed", "fold"), ("purpose", "status")
 class DryRun:
     """A row for each run, whose `status` is `finished`, `missing`, or `repeat` if an earlier row is the same run."""
 
-    rows: list[dict[str, Any]]
+    rows: list[Row]
     auto_seeds: bool
 
     def table(self) -> ReportTable:
@@ -32,21 +31,15 @@ class DryRun:
         return f"{counted(len(self.rows), 'run')}, {f'{missing:,} to train' if missing else 'all finished'}.{more}"
 
 
-def list_runs(
-    studies: Mapping[str, Sequence[Condition]], grids: Mapping[str, Grid], ended: Collection[Job], own: Collection[Job]
-) -> DryRun:
+def list_runs(studies: Mapping[str, Sequence[Condition]], ended: Collection[Job], own: Collection[Job]) -> list[Row]:
     """List those of the studies' runs and tuning trials that are in `own`."""
-    rows: list[dict[str, Any]] = []
-    seen: set[Job] = set()
+    rows, seen = [], set()
     for study, conditions in studies.items():
-        seeds = set(grids[study].seeds[: grids[study].first_seeds])
-        for condition in (each for each in conditions if each.is_needed(seeds)):
-            # Until tuning has chosen, the first candidate's runs only stand in.
+        for condition in filter(Condition.runs, conditions):
             tuned = all(job in ended for job in condition.trials)
             chosen = (condition.choose()[0] if tuned else None) or condition.candidates[0]
             listed = [("tuning", one.settings, job) for one in condition.candidates for job in one.trials]
-            first = [job for job in chosen.runs if job.seed in seeds]
-            listed += [("result", chosen.settings if tuned else {}, job) for job in first]
+            listed += [("result", chosen.settings if tuned else {}, job) for job in condition.runs(chosen)]
             for purpose, settings, job in listed:
                 finished = job in ended and (tuned or purpose == "tuning")
                 status = "finished" if finished else "repeat" if job in seen else "missing"
@@ -55,4 +48,4 @@ def list_runs(
                     row = Place(condition, settings).labels(job) | {"purpose": purpose, "status": status}
                     row |= {"validation_fold": job.request.settings.validation_fold} if purpose == "tuning" else {}
                     rows.append({"study": study} | row if study else row)
-    return DryRun(rows, any(grid.auto_seeds for grid in grids.values()))
+    return rows

@@ -1,13 +1,14 @@
 """What a study compares, checked as far as it can be without data or PyTorch."""
 
 import math
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from fedley.core.config import merge
+from fedley.core.config import DATA_KEYS, merge
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.settings import EXECUTION_KEYS, Settings
 from fedley.core.stream_settings import FIFTHS, StreamSettings
@@ -18,22 +19,11 @@ from fedley.records.study import NAMED_POINT, AutoSeeds
 from fedley.report.ranking import looks_up_to
 from fedley.report.scores import BY_KEY, SCORES
 from fedley.runs.request import split_method
-from fedley.studies.parsing import AutomaticSeeds, Listed, plain_value
+from fedley.studies.parsing import AUTOMATIC_SEEDS, Listed, plain_value
 from fedley.studies.settings import DEFAULT_CAP, MOST_RUNS, StudySettings
 
 DEFAULT_SEEDS = 3
-
-
 _WHOLE_STUDY = {"arm", "point", "seed", "seeds", "fold", "tune", "vary", *EXECUTION_KEYS, *StudySettings.model_fields}
-
-
-@dataclass(frozen=True)
-class Arm:
-    """One of the things that a study compares."""
-
-    label: str
-    #: Its method, and its own settings.
-    values: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,19 +52,11 @@ class Axes:
     def size(self) -> int:
         return math.prod(map(len, self.given.values()))
 
-    def choices(self) -> list[Choice]:
-        choices = [
-            Choice(dict(zip(self.given, values, strict=True)), dict(zip(self.given, shown, strict=True)))
-            for values, shown in zip(product(*self.given.values()), product(*self.shown.values()), strict=True)
-        ]
-        for choice in choices:
-            choice.values.update(choice.values.pop(NAMED_POINT, {}))
-        return choices
-
-    @property
-    def keys(self) -> set[str]:
-        """The settings that take several values, those of named points too."""
-        return {*self.given, *(key for point in self.given.get(NAMED_POINT, ()) for key in point)}
+    def choices(self) -> Iterator[Choice]:
+        for values, shown in zip(product(*self.given.values()), product(*self.shown.values()), strict=True):
+            chosen = dict(zip(self.given, values, strict=True))
+            named = chosen.pop(NAMED_POINT, {})
+            yield Choice(chosen | named, dict(zip(self.given, shown, strict=True)))
 
 
 @dataclass(frozen=True)
@@ -82,38 +64,28 @@ class Grid:
     """A study: its arms × its varied settings × its seeds, and what is tuned."""
 
     shared: dict[str, Any]
-    arms: list[Arm]
+    #: By its label, each arm's method and its own settings.
+    arms: dict[str, dict[str, Any]]
     varied: Axes
     tuned: Axes
     seeds: list[int]
-    #: None leaves it to the size of the data.
-    tune_seeds: int | None
-    baseline: str
-    target_score: float | None
+    #: The folds that the user chose. If there are none, `folds` means all of them.
+    folds: tuple[Any, ...]
+    #: Its `baseline` is an arm's label.
+    settings: StudySettings
     #: For the whole study; every permitted core if None.
     workers: int | None
     #: If set, `seeds` are the most that an arm may get.
-    auto_seeds: AutoSeeds | None = None
+    auto_seeds: AutoSeeds | None
     #: Whether `score = "auto"` looks only at the target and the tasks, as a paper does.
     usual_score: bool = False
-    #: The folds that the user chose. If there are none, `folds` means all of them.
-    folds: tuple[Any, ...] = ()
-
-    @property
-    def first_seeds(self) -> int:
-        """The number of seeds that every arm gets."""
-        return self.auto_seeds.looks[0] if self.auto_seeds else len(self.seeds)
-
-    @property
-    def labels(self) -> list[str]:
-        return [arm.label for arm in self.arms]
 
     @property
     def most_runs(self) -> int:
         """An estimate, since the data decides how many sites and trials there are."""
         folds = str(self.shared.get("folds", 1))
         runs = len(self.seeds) * (len(self.folds) or (int(folds) if folds.isdecimal() else FIFTHS))
-        trials = self.tuned.size * (self.tune_seeds or 1) if self.tuned.given else 0
+        trials = self.tuned.size * (self.settings.tune_seeds or 1) if self.tuned.given else 0
         return len(self.arms) * self.varied.size * (runs + trials)
 
 
@@ -135,9 +107,9 @@ def read_grid(*sources: Mapping[str, Any]) -> Grid:
     # The scores of a user's own target may have any range.
     if isinstance(target := values.get("target", "auto"), str) and ":" not in target:
         _check_fractions(study, validated(Settings, {"score": values.get("score", "auto")}).score)
-    given_seeds = _each(values.pop("seed", Listed(tuple(range(DEFAULT_SEEDS)))))
-    given_seeds = tuple(range(auto.looks[-1])) if auto else given_seeds
-    seeds = _shown("seed", [validated(StreamSettings, {"seed": seed}).seed for seed in given_seeds])
+    given = values.pop("seed", Listed(tuple(range(DEFAULT_SEEDS))))
+    numbers = range(auto.looks[-1]) if auto else _each(given)
+    seeds = _shown("seed", [validated(StreamSettings, {"seed": seed}).seed for seed in numbers])
     folds = _each(values.pop("fold", Listed(())))
     _shown("fold", folds)
     arms = _arms(_each(values.pop("method")) if "method" in values else (), values.pop("arm", []))
@@ -145,30 +117,21 @@ def read_grid(*sources: Mapping[str, Any]) -> Grid:
     lists = {key: values.pop(key) for key in list(values) if isinstance(values[key], Listed)}
     varied, tuned = (Axes.of({key: one for key, one in lists.items() if one.tuned is kind}) for kind in (False, True))
     varied = _with_points(varied, values.pop("point", []), lists)
-    for arm in arms:
-        _check_arm(arm, varied)
-    labels = [arm.label for arm in arms]
-    # An arm of one's own parts may be given as its method was.
-    by_method = {arm.values["method"]: arm.label for arm in arms[::-1] if isinstance(arm.values["method"], str)}
-    baseline = study.baseline if study.baseline in labels else by_method.get(study.baseline or "", study.baseline)
-    if baseline is not None and baseline not in labels:
-        raise unknown_name("baseline", baseline, labels, " among the study's arms")
+    _check_arms(arms, varied)
     if (study.tune_seeds or 0) > max(len(seeds), FIFTHS):
         raise Refused(
             f"tune_seeds = {study.tune_seeds} is more than the study's seeds, and than five fifths. Lower it."
         )
 
-    baseline = baseline or labels[0]
-    grid = Grid(
-        values, arms, varied, tuned, seeds, study.tune_seeds, baseline, study.target_score, workers, auto, folds=folds
-    )
+    study = study.model_copy(update={"baseline": _baseline(study.baseline, arms)})
+    grid = Grid(values, arms, varied, tuned, seeds, folds, study, workers, auto)
     if grid.most_runs > MOST_RUNS:
         raise Refused(f"The study has {grid.most_runs:,} runs, over the limit of {MOST_RUNS:,}. Vary less at once.")
     return grid
 
 
 def _auto_seeds(study: StudySettings, seeds: object) -> AutoSeeds | None:
-    if isinstance(seeds, AutomaticSeeds):
+    if seeds is AUTOMATIC_SEEDS:
         return AutoSeeds(looks=looks_up_to(study.max_seeds or DEFAULT_CAP), margin=study.margin)
     if seeds is None and (study.max_seeds or study.margin is not None):
         raise Refused("max_seeds and margin say when to stop adding seeds. Add --seeds auto, or leave them out.")
@@ -194,20 +157,16 @@ def _each(value: Any) -> tuple[Any, ...]:
 
 
 def _shown(key: str, values: Sequence[Any]) -> list[Any]:
-    if key in ("data", "test_data"):
-        shown = [plain_value(each) if _is_location(each) else f"data {at}" for at, each in enumerate(values)]
-    else:
-        shown = [plain_value(each) for each in values]
+    shown = [
+        f"data {at}" if key in DATA_KEYS and not isinstance(value, str | os.PathLike) else plain_value(value)
+        for at, value in enumerate(values)
+    ]
     seen = set()
     for value in shown:
         if (mark := repr(value) if isinstance(value, list) else value) in seen:
             raise Refused(f"{key} lists {value!r} twice. Keep one, or give each function a name of its own.")
         seen.add(mark)
     return shown
-
-
-def _is_location(data: object) -> bool:
-    return isinstance(data, str) or hasattr(data, "__fspath__")
 
 
 def _check_listed(key: str, listed: Listed) -> None:
@@ -219,7 +178,7 @@ def _check_listed(key: str, listed: Listed) -> None:
         raise Refused(f"Tuning {key} needs two or more values, such as --tune {key}=A,B,C.")
 
 
-def _arms(methods: Sequence[Any], tables: Sequence[Mapping[str, Any]]) -> list[Arm]:
+def _arms(methods: Sequence[Any], tables: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
     """The listed methods and then the tables, unless a table that names no method takes the one listed."""
     default = Settings.model_fields["method"].default
     if not tables:
@@ -239,18 +198,25 @@ def _arms(methods: Sequence[Any], tables: Sequence[Mapping[str, Any]]) -> list[A
     for table in tables:
         values = {"method": default, **table}
         label = values.pop("label", None)
-        labelled.append(Arm(label_of(values["method"]) if label is None else str(label).strip(), values))
-    taken = {arm.label for arm in labelled}
-    arms = [Arm(label_of(method), {"method": method}) for method in methods if label_of(method) not in taken]
-    arms += labelled
-    labels = [arm.label for arm in arms]
-    for label in labels:
-        if not label or labels.count(label) > 1:
+        labelled.append((label_of(values["method"]) if label is None else str(label).strip(), values))
+    listed = [(label_of(method), {"method": method}) for method in methods if label_of(method) not in dict(labelled)]
+    for label, count in Counter(label for label, _ in listed + labelled).items():
+        if not label or count > 1:
             raise Refused(
                 f"Two arms are called {label!r}, or one has no name. Give each arm a label of its own: in an [[arm]] "
                 'table, or in Python as arms=[{"label": "strong", "method": ...}].'
             )
-    return arms
+    return dict(listed + labelled)
+
+
+def _baseline(given: str | None, arms: Mapping[str, Mapping[str, Any]]) -> str:
+    """An arm's label. An arm of one's own parts may be given as its method was."""
+    if given is None or given in arms:
+        return given or next(iter(arms))
+    for label, values in arms.items():
+        if values["method"] == given:
+            return label
+    raise unknown_name("baseline", given, arms, " among the study's arms")
 
 
 def _with_points(varied: Axes, tables: Sequence[Mapping[str, Any]], lists: Mapping[str, Listed]) -> Axes:
@@ -278,9 +244,11 @@ def _spelt(method: object) -> str:
     return "+".join(part if isinstance(part, str) else str(plain_value(part)) for part in split_method(method))
 
 
-def _check_arm(arm: Arm, varied: Axes) -> None:
-    for key in arm.values:
-        if key.partition(".")[0] in _WHOLE_STUDY:
-            raise Refused(f"The arm {arm.label} sets {key}, which all arms share. Move it above the first [[arm]].")
-        if key in varied.keys:
-            raise Refused(f"The arm {arm.label} sets {key}, which the study varies. Keep one of the two.")
+def _check_arms(arms: Mapping[str, Mapping[str, Any]], varied: Axes) -> None:
+    several = set(varied.given).union(*varied.given.get(NAMED_POINT, ()))
+    for label, values in arms.items():
+        for key in values:
+            if key.partition(".")[0] in _WHOLE_STUDY:
+                raise Refused(f"The arm {label} sets {key}, which all arms share. Move it above the first [[arm]].")
+            if key in several:
+                raise Refused(f"The arm {label} sets {key}, which the study varies. Keep one of the two.")

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,58 +10,57 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.files import read_if_whole
 from fedley.core.settings import FUNCTION_KEYS
 from fedley.records.run import IDENTITY, RUN_FORMAT, SUMMARY, Run
-from fedley.records.study import STUDY, StudyIndex, StudyRun
-from fedley.studies.conditions import Condition, Place
+from fedley.records.study import StudyIndex, StudyRun
+from fedley.studies.conditions import Condition, Place, places_of
 from fedley.studies.grid import Grid
 from fedley.studies.job import Job
+from fedley.studies.training import Training
 
 _NO_CHOICE = "Tuning had nothing to choose: every trial diverged or failed. Try other values."
 #: The settings that can name the user's code.
 _CODE_KEYS = ("method", "generator", "model", "target", *FUNCTION_KEYS)
 
 
-def index_of(
-    folder: Path, grid: Grid, conditions: Sequence[Condition], seeds: Sequence[int], own: Collection[Job]
-) -> tuple[StudyIndex, dict[Job, list[StudyRun]]]:
-    """Return the index with `seeds[i]` seeds for condition i, and each job's entries. `own` is this shard's jobs."""
-    keys = [condition.score.removeprefix("-") for condition in conditions]
-    index = StudyIndex(
-        arms=grid.labels,
-        baseline=grid.baseline,
-        varied=grid.varied.shown,
-        runs=[],
-        target_score=grid.target_score,
-        score=keys[0],
-        score_reasons={key: condition.reason for key, condition in zip(keys, conditions, strict=True)},
-        lower_is_better=conditions[0].lower_is_better,
-        auto_seeds=grid.auto_seeds,
-    )
-    entries: dict[Job, list[StudyRun]] = {}
-    stored = _stored_index(folder)
-    for condition, key, count in zip(conditions, keys, seeds, strict=True):
-        if not condition.is_needed(wanted := set(grid.seeds[:count])):
-            continue
-        # Another shard may still be at its trials. One that failed has no summary, so that shard's record tells.
-        tried = all(job in own or (job.folder / SUMMARY).exists() for job in condition.trials)
+def save_index(
+    folder: Path, grid: Grid, conditions: Sequence[Condition], training: Training, *, joins_earlier: bool
+) -> list[Job]:
+    """Save a study's index with the seeds that are wanted so far, and return the jobs that it names."""
+    stored, runs, jobs, choices = stored_index(folder), [], [], []
+    of_other_shards = {entry.folder: entry.error for entry in stored.runs} if stored else {}
+    for condition in filter(Condition.runs, conditions):
         chosen, tuned = condition.choose()
-        if not (tried := tried or (stored is not None and tuned in stored.tuned)):
-            chosen, tuned = None, None
-        index.tuned += filter(None, [tuned])
-        for job in (job for job in (chosen or condition.candidates[0]).runs if job.seed in wanted):
-            entry = StudyRun(
-                arm=condition.arm, seed=job.seed, fold=job.fold, point=condition.point, folder="", score=key
-            )
-            if chosen:
+        # Another shard may still be at its trials. One that failed has no summary, so that shard's record tells.
+        tried = all(job in training.own or (job.folder / SUMMARY).exists() for job in condition.trials)
+        tried = tried or (stored is not None and tuned in stored.tuned)
+        choices += [tuned] if tried and tuned else []
+        for job in condition.runs(chosen):
+            entry = StudyRun(arm=condition.arm, seed=job.seed, fold=job.fold, point=condition.point, folder="")
+            entry.score = condition.score.key
+            if tried and chosen:
                 entry.folder = _relative(job, folder)
-                entries.setdefault(job, []).append(entry)
+                entry.error = training.errors.get(job) if job in training.own else of_other_shards.get(entry.folder)
+                jobs.append(job)
             elif tried:
                 entry.error = _NO_CHOICE
-            index.runs.append(entry)
+            runs.append(entry)
     # A tuned arm has a condition for each set of test rows, and its runs are listed by seed all the same.
     cells = {repr([one.arm, one.point]): at for at, one in enumerate(conditions)}
     turns = {seed: at for at, seed in enumerate(grid.seeds)}
-    index.runs.sort(key=lambda entry: (cells[repr([entry.arm, entry.point])], turns[entry.seed]))
-    return index, entries
+    folder.mkdir(exist_ok=True)
+    StudyIndex(
+        arms=list(grid.arms),
+        baseline=str(grid.settings.baseline),
+        varied=grid.varied.shown,
+        runs=sorted(runs, key=lambda entry: (cells[repr([entry.arm, entry.point])], turns[entry.seed])),
+        tuned=choices,
+        target_score=grid.settings.target_score,
+        score=conditions[0].score.key,
+        score_reasons={condition.score.key: condition.reason for condition in conditions},
+        lower_is_better=conditions[0].score.lower_is_better,
+        auto_seeds=grid.auto_seeds,
+        earlier=_earlier_studies(folder, stored, places_of(conditions)) if stored and joins_earlier else [],
+    ).save(folder)
+    return jobs
 
 
 def edge_warnings(index: StudyIndex) -> Iterator[str]:
@@ -74,20 +73,18 @@ def edge_warnings(index: StudyIndex) -> Iterator[str]:
         yield f"Tuning chose {choice} for {some_of(names)}, which is at the edge of its grid. Try values beyond it."
 
 
-def _stored_index(folder: Path) -> StudyIndex | None:
+def stored_index(folder: Path) -> StudyIndex | None:
     """Load a folder's index. A damaged one counts as none, since the study's command rebuilds it."""
     with suppress(Refused):
-        return StudyIndex.load(folder) if (folder / STUDY).is_file() else None
+        return StudyIndex.load(folder)
     return None
 
 
-def earlier_studies(folder: Path, jobs: Mapping[Job, Place]) -> list[StudyIndex]:
+def _earlier_studies(folder: Path, stored: StudyIndex, jobs: Mapping[Job, Place]) -> list[StudyIndex]:
     """List the folder's studies that have results which `jobs` lack, the latest first.
 
     Each is cut to its ended runs, less those of an arm whose code has been edited since.
     """
-    if (stored := _stored_index(folder)) is None:
-        return []
     own = {_relative(job, folder) for job in jobs}
     covered, kept = set(own), []
     by_arm = defaultdict(list)
@@ -121,12 +118,6 @@ def _is_outdated(run: Path, jobs: Sequence[Job]) -> bool:
         and (any_data or source == (job.identity.first_digest or job.identity.digests["data_digest"]))
         for job in jobs
     )
-
-
-def stored_errors(folder: Path) -> Mapping[str, str | None]:
-    """Read the error of each run in a folder's index, by the run's folder."""
-    stored = _stored_index(folder)
-    return {entry.folder: entry.error for entry in stored.runs} if stored else {}
 
 
 def _relative(job: Job, folder: Path) -> str:

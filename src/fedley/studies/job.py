@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,14 +34,6 @@ class Cost:
     draws: bool
 
 
-@dataclass(frozen=True)
-class GpuUse:
-    """The CUDA devices that a run may go to, and how many like it fit on each."""
-
-    gpus: tuple[int, ...]
-    runs_at_once: int
-
-
 @dataclass(frozen=True, eq=False)
 class Job:
     """One run of a study, with all that a worker needs to train it."""
@@ -49,8 +41,7 @@ class Job:
     #: Such as "fedlbw, α = 0.1, seed 0".
     title: str
     request: Request
-    #: Travels apart from the job, since many share it.
-    dataset: Dataset | None
+    dataset: Dataset
     identity: Identity
     #: The content of its config.toml.
     config: dict[str, Any]
@@ -59,7 +50,8 @@ class Job:
     on_gpu: bool
     personal: bool
     metric_digests: dict[str, str]
-    gpu_use: GpuUse | None = None
+    #: A CUDA device for each run like it that can go on at once.
+    gpus: Sequence[int]
 
     @property
     def seed(self) -> int:
@@ -84,18 +76,14 @@ class OtherCode(Exception):
 
 
 def run_job(
-    job: Job,
-    dataset: Dataset,
-    executor: "Executor",
-    progress: Display | None = None,
-    after_round: Callable[[], None] | None = None,
+    job: Job, executor: "Executor", progress: Display | None = None, after_round: Callable[[], None] | None = None
 ) -> JobResult:
-    """Train or resume a run, so that a fault ends this run alone. `progress` shows how far its generator has come."""
+    """Train or resume a run, so that a fault ends this run alone. Only the study's own process gives `progress`."""
     display = _CollectedWarnings()
     if progress:
         display.on_generation = lambda text: progress.say(f"{job.title}: {text}")
     try:
-        plan = _plan_of(job, dataset)
+        plan = _plan_of(job, in_worker=progress is None)
         (job.folder / ERROR_LOG).unlink(missing_ok=True)
         train(plan, job.folder, executor, display, after_round and (lambda _: after_round()), job.request.metrics)
     except OtherCode:
@@ -113,14 +101,14 @@ def run_job(
     return JobResult(None, tuple(display.warnings))
 
 
-def _plan_of(job: Job, dataset: Dataset) -> "Plan":
+def _plan_of(job: Job, *, in_worker: bool) -> "Plan":
     """Make the plan of a job again, with its own first weights."""
     from fedley.runs.planning import make_plan
     from fedley.runs.results import metric_digests
 
-    plan = make_plan(job.request, populate(job.request, dataset))
+    plan = make_plan(job.request, populate(job.request, job.dataset))
     code = plan.identity.digests["code_digest"], metric_digests(job.request.metrics)
-    if job.dataset is None and code != (job.identity.digests["code_digest"], job.metric_digests):
+    if in_worker and code != (job.identity.digests["code_digest"], job.metric_digests):
         raise OtherCode
     # An earlier run in this process may have changed a variable of the user's.
     digests = plan.identity.digests | {"code_digest": job.identity.digests["code_digest"]}

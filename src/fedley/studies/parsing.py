@@ -1,7 +1,9 @@
 """Parsing one source of a study's settings (a file, the flags or Python's arguments), to tell lists from values."""
 
+import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -16,6 +18,8 @@ from fedley.studies.settings import MOST_RUNS
 _NAMED = ("method", "model", "generator", "target", *FUNCTION_KEYS)
 #: One value of these is itself a list.
 _COLUMN_LISTS = ("ignore_columns", "categorical_columns", "numeric_columns", "missing", "positive")
+#: Stands for `seeds = "auto"`, in the place of their list.
+AUTOMATIC_SEEDS = object()
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,6 @@ class Listed:
     values: tuple[Any, ...]
     #: Whether tuning picks one of them, where otherwise each is a setting of the grid.
     tuned: bool = False
-
-
-class AutomaticSeeds:
-    """Stands for `seeds = "auto"`, in the place of their list."""
 
 
 def parse_settings(values: Mapping[str, Any], beside: Path | None = None) -> dict[str, Any]:
@@ -61,11 +61,8 @@ def plain_value(value: Any) -> Any:
     """A setting's value as tables and study.json show it: a number if it spells one, and code by its name."""
     if isinstance(value, str):
         for kind in (int, float):
-            try:
-                number = kind(value)
-            except ValueError:
-                continue
-            return number if abs(number) < float("inf") else value
+            with suppress(ValueError):
+                return number if abs(number := kind(value)) < math.inf else value
         return {"true": True, "false": False, "iid": "iid"}.get(value.lower(), value)
     if isinstance(value, bool | int | float):
         return value
@@ -118,9 +115,9 @@ def _listed(key: str, value: Any, tuned: bool) -> Listed:
     return Listed(values, tuned)
 
 
-def _seeds(value: Any) -> Listed | AutomaticSeeds:
+def _seeds(value: Any) -> object:
     if isinstance(value, str) and value.lower() == "auto":
-        return AutomaticSeeds()
+        return AUTOMATIC_SEEDS
     if _is_sequence(value):
         return _listed("seeds", value, False)
     count = value.item() if isinstance(value, np.integer) else plain_value(value)

@@ -28,9 +28,8 @@ from fedley.runs.population import Loaders, Population, as_stored, populate, rea
 from fedley.runs.request import IN_MEMORY, Request
 from fedley.runs.resolve import model_name, optimizer_and_lr, resolve
 from fedley.runs.results import is_complete, metric_digests
-from fedley.studies.cost import modelled_cost
-from fedley.studies.gpus import gpu_use
-from fedley.studies.job import GpuUse, Job
+from fedley.studies.cost import gpu_places, modelled_cost
+from fedley.studies.job import Job
 from fedley.studies.run_folders import RunFolders, folder_name, run_digest
 from fedley.studies.settings import MOST_RUNS
 from fedley.training.hardware import worker_conditions
@@ -63,7 +62,7 @@ class Planner:
         chosen = [{"fold": fold} for fold in folds or self._folds_of(request)] or [{}]
         if len(seeds) * len(chosen) > MOST_RUNS:
             raise Refused(f"{title} has over {MOST_RUNS:,} runs. Name some folds with --fold, or give fewer seeds.")
-        firsts: dict[str, tuple[Plan, str | None, GpuUse | None]] = {}
+        firsts: dict[str, tuple[Plan, str | None, tuple[int, ...]]] = {}
         jobs = []
         for own in (request.with_values(seed=seed, **fold) for seed in seeds for fold in chosen):
             population, settings = self._populate(own), own.settings
@@ -78,20 +77,18 @@ class Planner:
                 self._tell_of(plan)
                 start = _own_start(own, population, plan)
                 with worker_conditions():
-                    firsts[key] = plan, start, gpu_use(plan)
+                    firsts[key] = plan, start, gpu_places(plan)
             jobs.append(self._job(own, plan, f"{title}{fold}, seed {settings.seed}", shown, *firsts[key][1:]))
         return jobs
 
     def defaults(self, job: Job, keys: Collection[str]) -> dict[str, Any]:
         """Return the values that a job would have if these settings were not given."""
         given = {key: value for key, value in job.request.given.items() if key not in keys}
-        assert job.dataset is not None
         # Some models and targets have a rate and an optimiser of their own.
         with suppress(Refused):
             plain = replace(job.request, settings=validated(Settings, given))
-            return job.identity.defaults | optimizer_and_lr(
-                plain, job.dataset, model_name(plain, job.dataset), lambda _: None
-            )
+            model = model_name(plain, job.dataset)
+            return job.identity.defaults | optimizer_and_lr(plain, job.dataset, model, lambda _: None)
         return job.identity.defaults
 
     def warn(self, text: str) -> None:
@@ -144,7 +141,7 @@ class Planner:
             self.warn(warning)
 
     def _job(
-        self, request: Request, plan: Plan, title: str, shown: Mapping[str, Any], start: str | None, use: GpuUse | None
+        self, request: Request, plan: Plan, title: str, shown: Mapping[str, Any], start: str | None, gpus: Sequence[int]
     ) -> Job:
         identity = plan.identity
         digest, kinds = run_digest(identity, start), [type(part) for part in plan.method.parts]
@@ -171,7 +168,7 @@ class Planner:
             plan.device.type != "cpu",
             plan.personal,
             metric_digests(request.metrics),
-            use,
+            gpus,
         )
         if is_complete(folder, plan, request.metrics):
             self.finished.add(job)

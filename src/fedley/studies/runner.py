@@ -14,7 +14,6 @@ from fedley.executors.choice import open_executor
 from fedley.executors.pool import Pool, cannot_send, wait_briefly
 from fedley.executors.transport import Handle
 from fedley.executors.worker import OTHER_CODE, WorkerDied
-from fedley.studies.gpus import gpu_slots
 from fedley.studies.job import Job, JobResult, OtherCode, run_job
 
 #: A place where one run at a time can train, as the function that starts a run there.
@@ -62,7 +61,8 @@ class Runner:
 
     def _slots(self, jobs: Sequence[Job], stack: ExitStack) -> list[Slot]:
         """Make a slot for each run that can go on at once. Where runs are few, they share out the spare cores."""
-        if len(gpus := gpu_slots(jobs, self._cores)) > 1:
+        gpus = min((job.gpus for job in jobs), key=len, default=())[: min(self._cores, len(jobs))]
+        if len(gpus) > 1 and len({frozenset(job.gpus) for job in jobs}) == 1:
             import torch
 
             torch.cuda.empty_cache()
@@ -76,14 +76,14 @@ class Runner:
     def _submit(self, pool: Pool, function: Callable[[Job, Dataset], JobResult], job: Job) -> Future[JobResult]:
         if id(job.dataset) not in self._datasets:
             self._datasets[id(job.dataset)] = self._pool.share(job.dataset)
-        return pool.submit(function, replace(job, dataset=None), self._datasets[id(job.dataset)])
+        # The data travels apart from the job, since many share it.
+        return pool.submit(function, replace(job, dataset=None), self._datasets[id(job.dataset)])  # type: ignore[arg-type]
 
     def _run_here(self, jobs: Sequence[Job], watch: Watch, cores: int) -> Iterator[tuple[Job, JobResult]]:
         """Train the runs one after another, with their clients on the cluster or on this many cores."""
         for job in jobs:
-            assert job.dataset is not None
             with nullcontext(self._cluster) if self._cluster else _pool_for(job, cores) as executor:
-                result = run_job(job, job.dataset, executor, self._display, watch)
+                result = run_job(job, executor, self._display, watch)
             yield job, result
 
 
@@ -107,7 +107,7 @@ def _pool_for(job: Job, cores: int) -> Pool:
 
 def _run_on_cores(cores: int, job: Job, dataset: Dataset) -> JobResult:
     with _pool_for(job, cores) as pool:
-        return run_job(job, dataset, pool)
+        return run_job(replace(job, dataset=dataset), pool)
 
 
 def _run_on_gpu(gpu: int, job: Job, dataset: Dataset) -> JobResult:

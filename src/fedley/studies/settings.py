@@ -1,6 +1,8 @@
 """The settings of a whole study, beside those of its runs."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from fedley.core.validation import FrozenSettings
 
 MOST_RUNS = 100_000
 DEFAULT_CAP = 20
@@ -8,9 +10,7 @@ DEFAULT_CAP = 20
 ENOUGH_VALIDATION = 200
 
 
-class StudySettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
+class StudySettings(FrozenSettings):
     baseline: str | None = Field(None, description="The arm that differences are taken from; the first if unset.")
     target_score: float | None = Field(None, description="The value of the score to count rounds to, such as 0.8.")
     max_seeds: int | None = Field(

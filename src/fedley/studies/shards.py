@@ -17,7 +17,9 @@ class Shard:
     count: int
 
     @classmethod
-    def parse(cls, text: str) -> "Shard":
+    def parse(cls, text: str | None) -> "Shard | None":
+        if text is None:
+            return None
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", str(text))
         if not (found and 1 <= int(found[1]) <= int(found[2])):
             raise Refused(

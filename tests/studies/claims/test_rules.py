@@ -9,7 +9,7 @@ from fedley import Refused
 from fedley.report.outcomes import read_studies
 from fedley.report.statistics import Measured
 from fedley.studies.claims.judging import check_claims, judge
-from fedley.studies.claims.preset import Claim, read_preset
+from fedley.studies.claims.preset import Claim, Preset
 from fedley.studies.claims.quantities import Quantity
 from fedley.studies.claims.rules import evaluate
 from fedley.studies.claims.verdicts import RISK
@@ -36,7 +36,7 @@ PRESET = {
 
 def write_preset(folder, *claims):
     (folder / "paper.toml").write_text(tomli_w.dumps(PRESET | {"claim": list(claims)}))
-    return read_preset(folder / "paper.toml")
+    return Preset(folder / "paper.toml")
 
 
 @pytest.fixture(scope="module")

@@ -41,8 +41,8 @@ class Evidence:
             **self.preset.points,
             **{name: partial(self._measure, name, measure) for name, measure in measures.items()},
             "rounds_to": self._rounds_to,
-            "arms": lambda study=None: self.grids[self._study(study)].labels,
-            "others": lambda *arms, study=None: self._others(arms, study),
+            "arms": lambda study=None: self._others(study=study),
+            "others": self._others,
             "values": self._values,
         }
 
@@ -53,10 +53,8 @@ class Evidence:
         call = partial(self._call, measure.function)
         if not measure.seeds:
             return self._over_runs(name, lambda run, _: call(run), selectors, settings)
-        if self.studies is None:
-            return Quantity(dict.fromkeys(range(measure.seeds), _UNDEFINED))
-        values = {seed: call(seed, *selectors, **settings) for seed in range(measure.seeds)}
-        return Quantity({seed: _UNDEFINED if value is None else Measured(value) for seed, value in values.items()})
+        values = (None if self.studies is None else call(seed, *selectors, **settings) for seed in range(measure.seeds))
+        return Quantity({seed: _UNDEFINED if value is None else Measured(value) for seed, value in enumerate(values)})
 
     def _rounds_to(self, accuracy: Number, /, *selectors: Any, **settings: Any) -> Quantity:
         if not isinstance(accuracy, Quantity | int | float):
@@ -87,7 +85,7 @@ class Evidence:
             raise TypeError("a measure takes an arm's label, then any named points and settings")
         study, arm = self._study(settings.pop("study", None)), selectors[0]
         grid = self.grids[study]
-        self._others((arm,), study)
+        self._others(arm, study=study)
         point = self._point(study, arm, [self._claims_point(), *selectors[1:], settings])
         if self.studies is None:
             return Quantity(dict.fromkeys(grid.seeds, _UNDEFINED))
@@ -112,18 +110,16 @@ class Evidence:
         return Quantity(means, protocols, min(map(score.step, summaries)), score.bounds)
 
     def _study(self, given: str | None) -> str:
-        name = given or self.claim.study
-        if name is None:
-            studies = {study_name(study) for scale in self.preset.scales.values() for study in scale.study}
-            if len(studies) != 1:
-                raise Refused(f"It names no study. Give it one of: {some_of(sorted(studies), 20)}.")
-            (name,) = studies
-        if study_name(str(name)) not in self.grids:
+        name, studies = given or self.claim.study, self.preset.studies
+        if name is None and len(studies) != 1:
+            raise Refused(f"It names no study. Give it one of: {some_of(sorted(studies), 20)}.")
+        name = min(studies) if name is None else str(name)
+        if study_name(name) not in self.grids:
             raise NotTested(f"This scale has no study {name}.")
-        return study_name(str(name))
+        return study_name(name)
 
-    def _others(self, arms: tuple[Any, ...], study: str | None) -> list[str]:
-        labels = self.grids[self._study(study)].labels
+    def _others(self, *arms: Any, study: str | None = None) -> list[str]:
+        labels = list(self.grids[self._study(study)].arms)
         for arm in arms:
             if arm not in labels:
                 raise NotTested(f"The study {self._study(study)} has no arm {arm} at this scale.")
@@ -131,8 +127,7 @@ class Evidence:
 
     def _values(self, setting: str, study: str | None = None) -> list[Any]:
         grid = self.grids[self._study(study)]
-        key = _key(setting, grid)
-        return list(grid.varied.shown[key]) if key in grid.varied.shown else [_fixed(key, grid.shared)]
+        return _values_of(_key(setting, grid), grid, {})
 
     def _claims_point(self) -> dict[str, Any]:
         at = self.claim.at
@@ -145,10 +140,9 @@ class Evidence:
     def _point(self, study: str, arm: str, layers: list[dict[str, Any]]) -> dict[str, Any]:
         """The varied settings that the layers fix. Any other must have the value asked for."""
         grid = self.grids[study]
-        fixed = grid.shared | grid.arms[grid.labels.index(arm)].values
         wanted = {_key(setting, grid): plain_value(value) for layer in layers for setting, value in layer.items()}
         for key, value in wanted.items():
-            if value not in (grid.varied.shown[key] if key in grid.varied.shown else [_fixed(key, fixed)]):
+            if value not in _values_of(key, grid, grid.arms[arm]):
                 raise NotTested(f"The study {study} has no {settings_text({key: value})} at this scale.")
         return {key: value for key, value in wanted.items() if key in grid.varied.shown}
 
@@ -166,7 +160,7 @@ def load_function(preset: Preset, reference: str) -> Callable[..., Any]:
 
 def _key(setting: str, grid: Grid) -> str:
     """An argument's name can hold no dot, so `fedeas.beta` is also `fedeas_beta` or, if no other is, `beta`."""
-    keys = {*grid.varied.shown, *grid.shared}.union(*(arm.values for arm in grid.arms))
+    keys = {*grid.varied.shown, *grid.shared}.union(*grid.arms.values())
     if setting in keys or setting in Settings.model_fields:
         return setting
     found = [key for key in keys if setting in (key.replace(".", "_").replace("-", "_"), key.rpartition(".")[2])]
@@ -177,7 +171,8 @@ def _key(setting: str, grid: Grid) -> str:
     return found[0]
 
 
-def _fixed(key: str, values: Mapping[str, Any]) -> Any:
+def _values_of(key: str, grid: Grid, own: Mapping[str, Any]) -> list[Any]:
+    """The values that a setting takes in a study, for an arm with these settings of its own."""
     default = Settings.model_fields[key].default if key in Settings.model_fields else None
-    value = values.get(key, default)
-    return None if value is None else plain_value(value)
+    value = own.get(key, grid.shared.get(key, default))
+    return grid.varied.shown.get(key, [None if value is None else plain_value(value)])

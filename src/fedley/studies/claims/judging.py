@@ -1,12 +1,13 @@
 """From a preset's claims to their verdicts."""
 
 from collections.abc import Mapping
-from typing import Literal
+from functools import partial
 
+from fedley.core.config import flatten
 from fedley.core.errors import Refused
 from fedley.core.text import counted
-from fedley.records.study import ClaimResult
-from fedley.report.formatting import flattened, one_line, settings_text
+from fedley.records.study import ClaimResult, Verdict
+from fedley.report.formatting import one_line, settings_text
 from fedley.report.outcomes import Study
 from fedley.report.statistics import RISK
 from fedley.studies.claims.evidence import Evidence, load_function
@@ -31,7 +32,12 @@ def check_claims(preset: Preset) -> None:
                 if not claim.note:
                     raise Refused("It has no rule. Give it one, or a note that says why it cannot be tested.")
                 continue
-            lacks = {scale: lack for scale in grids if (lack := _lack(preset, claim, grids[scale]))}
+            lacks = {}
+            for scale in grids:
+                try:
+                    evaluate(claim.rule, Evidence(preset, claim, grids[scale], None).names())
+                except NotTested as reason:
+                    lacks[scale] = reason
             for scale in lacks.keys() & set(claim.scales or ()):
                 raise Refused(f"The {scale} scale cannot test it. {lacks[scale]} Correct the rule or its scales.")
             if lacks and len(lacks) == len(grids):
@@ -41,29 +47,20 @@ def check_claims(preset: Preset) -> None:
 def judge(
     preset: Preset, claim: Claim, scale: str, grids: Mapping[str, Grid], studies: Mapping[str, Study]
 ) -> ClaimResult:
-    untested = ClaimResult(
-        claim=claim.claim,
-        published=claim.published,
-        rule=_in_full(claim),
-        measured=None,
-        interval=None,
-        verdict="not tested",
-        note=claim.note,
-        unit=claim.unit,
-    )
+    result = partial(ClaimResult, claim=claim.claim, published=claim.published, rule=_in_full(claim), unit=claim.unit)
     if claim.rule is None:
-        return untested
+        return result(measured=None, interval=None, verdict="not tested", note=claim.note)
     try:
         condition = evaluate(claim.rule, Evidence(preset, claim, grids, studies).names())
     except NotTested as reason:
-        return untested.model_copy(update={"note": f"{reason} {claim.note}".strip()})
+        return result(measured=None, interval=None, verdict="not tested", note=f"{reason} {claim.note}".strip())
 
     decisive = condition.decisive()
-    notes = [f"Measured: {decisive.text}."]
+    notes, seeds = [f"Measured: {decisive.text}."], len(decisive.quantity.by_seed)
     outcomes = studies[name].outcomes if (name := study_name(claim.study or "")) in studies else []
     if generators := sorted({outcome.summary.get("generator") or "" for outcome in outcomes} - {""}):
         notes.append(f"Generator: {', '.join(generators)}.")
-    verdict: Literal["held", "not held", "unclear", "not tested"] = "unclear"
+    verdict: Verdict = "unclear"
     if claim.scales is not None and scale not in claim.scales:
         verdict = "not tested"
         notes.append(f"The {scale} scale is no test of it.")
@@ -72,32 +69,17 @@ def judge(
     elif condition.shown(False, RISK):
         verdict = "not held"
     elif decisive.lost:
-        notes.append(f"It is undefined on {counted(decisive.lost, 'seed')} of {len(decisive.values)}.")
-    elif len(decisive.values) == 1:
+        notes.append(f"It is undefined on {counted(decisive.lost, 'seed')} of {seeds}.")
+    elif seeds == 1:
         notes.append("One seed gives no interval.")
     elif decisive.shown(True, RISK) or decisive.shown(False, RISK):
         notes.append("Alone it would decide, but it was picked from several comparisons.")
-    return untested.model_copy(
-        update={
-            "measured": decisive.estimate.mean if decisive.estimate else None,
-            "interval": decisive.interval(RISK),
-            "verdict": verdict,
-            "note": " ".join([*notes, claim.note]).strip(),
-        }
-    )
-
-
-def _lack(preset: Preset, claim: Claim, grids: Mapping[str, Grid]) -> str | None:
-    assert claim.rule is not None
-    try:
-        evaluate(claim.rule, Evidence(preset, claim, grids, None).names())
-    except NotTested as reason:
-        return str(reason)
-    return None
+    mean, note = decisive.estimate.mean if decisive.estimate else None, " ".join([*notes, claim.note]).strip()
+    return result(measured=mean, interval=decisive.interval(RISK), verdict=verdict, note=note)
 
 
 def _in_full(claim: Claim) -> str:
     if claim.rule is None:
         return ""
-    at = claim.at if isinstance(claim.at, str) else settings_text(flattened(claim.at))
+    at = claim.at if isinstance(claim.at, str) else settings_text(flatten(claim.at))
     return " ".join(claim.rule.split()) + f" in {claim.study}" * bool(claim.study) + f" at {at}" * bool(at)

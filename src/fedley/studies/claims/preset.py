@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -19,7 +19,7 @@ from fedley.studies.grid import Grid, read_grid
 from fedley.studies.parsing import parse_settings
 
 ScaleName = Literal["smoke", "cpu", "full", "paper"]
-SCALES: tuple[ScaleName, ...] = get_args(ScaleName)
+SCALES: tuple[str, ...] = get_args(ScaleName)
 
 Values = dict[str, Any]
 
@@ -64,15 +64,29 @@ class _Document(_Table):
     paper: Values | None = None
 
 
-@dataclass(frozen=True)
 class Preset:
-    path: Path
-    title: str
-    claims: list[Claim]
-    measures: dict[str, Measure]
-    points: dict[str, Values]
-    scales: dict[str, Scale]
-    _document: _Document
+    """A preset's file, read and checked as far as it can be without trying out its rules."""
+
+    def __init__(self, path: Path) -> None:
+        tables: Values = {}
+        for key, value in read_config(path).items():
+            table, dot, inner = key.partition(".")
+            tables[table] = {**tables.get(table, {}), inner: value} if dot else value
+        with blaming(str(path)):
+            self._document = document = validated(_Document, tables)
+            self.scales = {name: validated(Scale, tables[name], f"{name}.") for name in SCALES if name in tables}
+            self.measures = {key: validated(Measure, one, f"measure.{key}.") for key, one in document.measure.items()}
+            self.claims = [validated(Claim, table, f"claim {at}: ") for at, table in enumerate(document.claim, 1)]
+            #: Those that some scale runs.
+            self.studies = {study_name(study) for scale in self.scales.values() for study in scale.study}
+            if unused := sorted({study_name(study) for study in document.study} - self.studies):
+                raise Refused(f"No scale runs the study {unused[0]}. Add a table such as [cpu.study.{unused[0]}].")
+        self.path, self.title = path, document.title
+        self.points = {key: flatten(point) for key, point in document.point.items()}
+        if "paper" in self.scales:
+            grids = self.grids("paper")
+            with blaming(str(path)):
+                _check_labelled(self.scales["paper"], grids)
 
     def departures(self, scale: str) -> list[str]:
         return [*self._document.departures, *self.scales[scale].departures]
@@ -108,40 +122,13 @@ def blaming(place: str) -> Iterator[None]:
         raise Refused(f"{place}: {refusal}") from refusal.__cause__
 
 
-def read_preset(path: Path) -> Preset:
-    tables: Values = {}
-    for key, value in read_config(path).items():
-        table, dot, inner = key.partition(".")
-        tables[table] = {**tables.get(table, {}), inner: value} if dot else value
-
-    with blaming(str(path)):
-        document = validated(_Document, tables)
-        scales: dict[str, Scale] = {
-            scale: validated(Scale, table, f"{scale}.")
-            for scale in SCALES
-            if (table := getattr(document, scale)) is not None
-        }
-        measures = {key: validated(Measure, table, f"measure.{key}.") for key, table in document.measure.items()}
-        claims = [validated(Claim, table, f"claim {at}: ") for at, table in enumerate(document.claim, 1)]
-        run = {study_name(study) for scale in scales.values() for study in scale.study}
-        if unused := sorted({study_name(study) for study in document.study} - run):
-            raise Refused(f"No scale runs the study {unused[0]}. Add a table such as [cpu.study.{unused[0]}].")
-    points = {key: flatten(point) for key, point in document.point.items()}
-    preset = Preset(path, document.title, claims, measures, points, scales, document)
-    if "paper" in scales:
-        grids = preset.grids("paper")
-        with blaming(str(path)):
-            _check_labelled(scales["paper"], grids)
-    return preset
-
-
 def _check_labelled(scale: Scale, grids: Mapping[str, Grid]) -> None:
     """A mark is `KEY`, or `STUDY:KEY` for one study, which wins."""
     if both := sorted(set(scale.published) & set(scale.assumed)):
         raise Refused(f"{some_of(both)} is marked as both published and assumed. Keep one.")
     labelled = {*scale.published, *scale.assumed, "method", *EXECUTION_KEYS}
     for name, grid in grids.items():
-        keys = {"seeds", *grid.shared, *grid.varied.given, *grid.tuned.given}.union(*(arm.values for arm in grid.arms))
+        keys = {"seeds", *grid.shared, *grid.varied.given, *grid.tuned.given}.union(*grid.arms.values())
         if unlabelled := sorted(key for key in keys if not labelled & {key, f"{name}:{key}"}):
             raise Refused(
                 f"The paper scale's study {name} sets {some_of(unlabelled, 20)} without saying whether the paper does. "

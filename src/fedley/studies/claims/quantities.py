@@ -1,9 +1,9 @@
 """A number for each seed, and arithmetic within seeds and blocks of test rows, which pairs a rule's differences."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import StatisticsError, correlation, linear_regression
+from statistics import StatisticsError
 
 from fedley.report.statistics import UNBOUNDED, Measured, applied
 
@@ -54,16 +54,3 @@ def difference(left: Number, right: Number) -> Number:
     if len(protocols) > 1:
         raise NotTested("It sets scores under different protocols against each other.")
     return within_seeds(lambda a, b: a - b, left, right)
-
-
-def spearman(xs: Sequence[float], ys: Sequence[float]) -> float:
-    return correlation(_ranks(xs), _ranks(ys))
-
-
-def slope(xs: Sequence[float], ys: Sequence[float]) -> float:
-    return linear_regression(xs, ys).slope
-
-
-def _ranks(values: Sequence[float]) -> list[float]:
-    """Ties share the mean of their ranks."""
-    return [sum((other < value) + (other == value) / 2 for other in values) for value in values]

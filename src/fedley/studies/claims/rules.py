@@ -4,13 +4,15 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from statistics import fmean
+from statistics import correlation, fmean, linear_regression
 from typing import Any
 
 from fedley.core.errors import Refused, unknown_name
-from fedley.studies.claims.quantities import NotTested, Number, Quantity, difference, slope, spearman, within_seeds
-from fedley.studies.claims.verdicts import Bounded, Condition, Joined
+from fedley.report.statistics import Measured
+from fedley.studies.claims.quantities import NotTested, Number, Quantity, difference, within_seeds
+from fedley.studies.claims.verdicts import Bound, Bounded, Condition, Joined
 
 Names = Mapping[str, Any]
 
@@ -73,14 +75,12 @@ class _Reader:
         function = self.read(node.func)
         arguments = [self.read(argument) for argument in node.args]
         options = {str(keyword.arg): self.read(keyword.value) for keyword in node.keywords}
+        # The steps of a trend are named after its call.
+        options |= {"text": self._text(node)} if function in (FUNCTIONS["rising"], FUNCTIONS["falling"]) else {}
         try:
-            result = function(*arguments, **options)
+            return function(*arguments, **options)
         except TypeError as error:
             raise Refused(f"`{ast.unparse(node)}` does not fit what it calls ({error}). Correct it.") from None
-        if function in (_rising, _falling):
-            steps = enumerate(result.conditions, 1)
-            return _joined([replace(one, text=f"step {at} of {self._text(node)}") for at, one in steps], True)
-        return result
 
     def _loop(self, loops: Sequence[ast.comprehension]) -> Iterator["_Reader"]:
         if not loops:
@@ -106,23 +106,21 @@ class _Reader:
                 return all(_PLAIN_TESTS[type(op)](left, right) for op, ((_, left), (_, right)) in steps)
             except TypeError:
                 raise Refused(f"`{ast.unparse(node)}` orders things that have no order. Correct it.") from None
-        bounds = [self._bound(op, left, right) for op, (left, right) in steps]
-        if len(bounds) == 2 and bounds[0].quantity is bounds[1].quantity:
-            lower, upper = max(bounds, key=lambda one: one.low), min(bounds, key=lambda one: one.high)
-            return replace(lower, high=upper.high, closed=(lower.closed[0], upper.closed[1]))
-        return _joined(bounds, True)
+        first, *rest = (self._bounded(op, left, right) for op, (left, right) in steps)
+        if len(rest) == 1 and first.quantity is rest[0].quantity:
+            return replace(first, bounds=first.bounds + rest[0].bounds)
+        return Joined([first, *rest], True)
 
-    def _bound(self, op: ast.cmpop, left: tuple[ast.expr, Any], right: tuple[ast.expr, Any]) -> Bounded:
+    def _bounded(self, op: ast.cmpop, left: tuple[ast.expr, Any], right: tuple[ast.expr, Any]) -> Bounded:
         if isinstance(op, ast.Eq | ast.NotEq):
             raise Refused("Seeds cannot show that results are equal. Give a range, as in -0.01 < a - b < 0.01.")
-        greater, closed = isinstance(op, ast.Gt | ast.GtE), isinstance(op, ast.GtE | ast.LtE)
+        sign = 1 if isinstance(op, ast.Gt | ast.GtE) else -1
         if not isinstance(left[1], Quantity):
-            left, right, greater = right, left, not greater
-        node, quantity, bound = left[0], _number(left[1]), _number(right[1])
-        if isinstance(bound, Quantity):
-            node, quantity, bound = ast.BinOp(left[0], ast.Sub(), right[0]), difference(quantity, bound), 0.0
-        bounded = Bounded(self._text(node), quantity, closed=(closed, closed))
-        return replace(bounded, low=bound) if greater else replace(bounded, high=bound)
+            left, right, sign = right, left, -sign
+        node, quantity, limit = left[0], _number(left[1]), _number(right[1])
+        if isinstance(limit, Quantity):
+            node, quantity, limit = ast.BinOp(left[0], ast.Sub(), right[0]), difference(quantity, limit), 0.0
+        return Bounded(self._text(node), _quantity(quantity), [Bound(sign, limit, isinstance(op, ast.GtE | ast.LtE))])
 
     def _text(self, node: ast.expr) -> str:
         used = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
@@ -136,6 +134,11 @@ def _number(value: object) -> Number:
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise Refused("Its rule has something else where a number belongs. Write a measure as accuracy('fedavg').")
     return float(value)
+
+
+def _quantity(number: Number) -> Quantity:
+    """A plain number counts as that of one seed, which decides nothing."""
+    return number if isinstance(number, Quantity) else Quantity({0: Measured(number)})
 
 
 def _numbers(items: object, least: int = 1) -> list[Number]:
@@ -175,28 +178,26 @@ def _relating(function: Callable[[Sequence[float], Sequence[float]], float]) -> 
     return relate
 
 
-def _rising(items: object) -> Joined:
-    return Joined(
-        [Bounded("", difference(after, before), low=0) for before, after in pairwise(_numbers(items, 2))], True
-    )
+def _trend(sign: int, items: object, *, text: str) -> Joined:
+    steps = enumerate((_quantity(difference(after, before)) for before, after in pairwise(_numbers(items, 2))), 1)
+    return Joined([Bounded(f"step {at} of {text}", step, [Bound(sign)]) for at, step in steps], True)
 
 
-def _falling(items: object) -> Joined:
-    return Joined(
-        [Bounded("", difference(after, before), high=0) for before, after in pairwise(_numbers(items, 2))], True
-    )
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Ties share the mean of their ranks."""
+    return [sum((other < value) + (other == value) / 2 for other in values) for value in values]
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "all": lambda items: _joined(items, True),
     "any": lambda items: _joined(items, False),
-    "rising": _rising,
-    "falling": _falling,
+    "rising": partial(_trend, 1),
+    "falling": partial(_trend, -1),
     "abs": lambda value: within_seeds(abs, _number(value)),
     "mean": _reducing(fmean),
     "sum": _reducing(sum),
     "min": _reducing(min),
     "max": _reducing(max),
-    "spearman": _relating(spearman),
-    "slope": _relating(slope),
+    "spearman": _relating(lambda xs, ys: correlation(_ranks(xs), _ranks(ys))),
+    "slope": _relating(lambda xs, ys: linear_regression(xs, ys).slope),
 }
