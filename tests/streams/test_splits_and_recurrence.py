@@ -7,7 +7,7 @@ from fedley import Refused
 from fedley.core.stream_settings import StreamSettings
 from fedley.report.terminal import run_table
 from fedley.streams.build import build_stream
-from fedley.streams.saved import load_stream
+from fedley.streams.saved import SavedStream
 from fedley.targets.scoring import average_forgetting
 
 SIZES = [400, 300, 250, 200, 200, 150, 120, 110, 100, 90]
@@ -29,7 +29,7 @@ def build(sizes=SIZES, **settings):
 def test_golden_digests_survive_saving(tmp_path, settings, digest):
     stream = build(**settings)
     stream.save(tmp_path / "s.json")
-    assert load_stream(tmp_path / "s.json", stream.labels, stream.classes).digest[:24] == digest
+    assert SavedStream(tmp_path / "s.json").bind(stream.labels, stream.classes).digest[:24] == digest
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,7 +10,7 @@ from fedley.core.stream_settings import StreamSettings
 from fedley.streams.build import build_stream
 from fedley.streams.orders import draw_orders, noisy_sort, order_distance
 from fedley.streams.partition import largest_remainder, reserve_counts
-from fedley.streams.saved import load_stream
+from fedley.streams.saved import SavedStream
 
 SIZES = [200, 150, 120, 100, 100, 80, 60, 55, 12, 3]
 
@@ -139,7 +139,7 @@ def test_largest_remainder():
     ],
 )
 def test_reserve_is_equal_by_class_within_bounds(sizes, share, reserved):
-    assert reserve_counts(np.array(sizes), share).tolist() == reserved
+    assert reserve_counts(np.array(sizes), share, len(sizes)).tolist() == reserved
     assert build(sizes, reserve=share).document()["reserve"] == reserved
 
 
@@ -171,9 +171,9 @@ def test_a_saved_stream_binds_to_the_same_data_in_any_interleaving(tmp_path):
     stream = build(tasks=3, rho=1)
     stream.save(tmp_path / "new" / "s.json")
     for labels in (stream.labels, np.random.default_rng(0).permutation(stream.labels)):
-        assert load_stream(tmp_path / "new" / "s.json", labels, stream.classes).document() == stream.document()
+        assert SavedStream(tmp_path / "new" / "s.json").bind(labels, stream.classes).document() == stream.document()
     with pytest.raises(Refused, match="built for other data"):
-        load_stream(tmp_path / "new" / "s.json", stream.labels[1:], stream.classes)
+        SavedStream(tmp_path / "new" / "s.json").bind(stream.labels[1:], stream.classes)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_an_edited_stream_is_refused(tmp_path, edit):
     edit(document)
     (tmp_path / "s.json").write_text(json.dumps(document))
     with pytest.raises(Refused, match="not a stream as Fedley saved it"):
-        load_stream(tmp_path / "s.json", stream.labels, stream.classes)
+        SavedStream(tmp_path / "s.json").bind(stream.labels, stream.classes)
 
 
 @pytest.mark.parametrize("alpha", [1, "iid"])

@@ -134,19 +134,15 @@ class DataSettings(FrozenSettings):
             raise ValueError("it should be auto, true or false")
         return _HEADER_WORDS[word]
 
-    @model_validator(mode="after")
-    def _check_sites(self) -> Self:
-        if self.sites and self.client_column is not None:
-            raise ValueError("sites and client_column both make the clients. Keep one.")
-        return self
-
     @field_validator("group_column", "time_column", mode="before")
     @classmethod
     def _read_none(cls, value: Any) -> Any:
         return NONE if value is False or (isinstance(value, str) and value.strip().lower() == NONE) else value
 
     @model_validator(mode="after")
-    def _check_domains(self) -> Self:
+    def _check_combination(self) -> Self:
+        if self.sites and self.client_column is not None:
+            raise ValueError("sites and client_column both make the clients. Keep one.")
         makers = ["rotations"] * bool(self.rotations) + ["domain_column"] * (self.domain_column is not None)
         if self.shift and not (self.rotations and self.shift in ("auto", "rotation")):
             makers.append("shift")
@@ -156,16 +152,8 @@ class DataSettings(FrozenSettings):
             raise ValueError("rotation_step needs rotations, the number of domains. Add that, or leave it out.")
         if self.rotation_step and self.rotations and self.rotation_step * (self.rotations - 1) >= 360:
             raise ValueError(f"{self.rotations} rotations {self.rotation_step:g}° apart go full circle. Lower either.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_text(self) -> Self:
         if self.text_column is not None and self.inputs not in ("auto", "text"):
             raise ValueError(f"text_column makes the inputs text, not {self.inputs}. Leave inputs out.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_backbone(self) -> Self:
         if self.backbone_pixels and self.backbone is None:
             raise ValueError("backbone_pixels needs a backbone. Add one, or use image_size to resize pictures.")
         return self

@@ -9,7 +9,6 @@ import numpy as np
 
 from fedley.core.data_settings import NONE
 from fedley.core.errors import Refused, unknown_name
-from fedley.core.files import read_json
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.data import Dataset
 from fedley.data.inputs import overruled_note
@@ -24,9 +23,9 @@ from fedley.runs.request import Request
 from fedley.streams.build import build_stream
 from fedley.streams.groups import parted_groups, renumbered
 from fedley.streams.released import Released, find_released, released_name, released_streams
-from fedley.streams.saved import load_stream, saved_domains, saved_fold, saved_settings
+from fedley.streams.saved import SavedStream
 from fedley.streams.strata import Domains
-from fedley.streams.stream import STREAM_FORMAT, Stream
+from fedley.streams.stream import Stream
 from fedley.targets import Target
 
 
@@ -51,12 +50,12 @@ def populate(request: Request, dataset: Dataset | None = None, loaders: Loaders 
         fold = replace(fold, validation_fold=None)
     # Before the data is read, which may mean a download.
     source = None if settings.stream is None else _find(settings.stream, given.get("stream_seed", settings.seed))
-    if isinstance(source, Path):
-        # A stream was built on its own split, with its own groups or with none.
-        saved = read_json(source, STREAM_FORMAT)
-        steps, fold = steps or migrations.stream_steps(saved), replace(fold, **saved_fold(source))
-        request = request.with_values(group_column=settings.group_column or str(saved.get("group_column") or NONE))
-        request = request.with_values(skew=saved_settings(source).get("skew", "label"))
+    if isinstance(source, SavedStream):
+        # A stream was built on its own split and domains, with its own groups or with none.
+        steps = steps or migrations.stream_steps(source.document)
+        fold = replace(fold, folds=source.folds, fold=source.fold)
+        group_column = settings.group_column or str(source.document.get("group_column") or NONE)
+        request = request.with_values(group_column=group_column, skew=source.settings.skew)
     elif source:
         fold, request = replace(fold, fold=0), request.with_values(skew="label")
     dataset = dataset or read_data(request, fold, steps, loaders)
@@ -64,11 +63,10 @@ def populate(request: Request, dataset: Dataset | None = None, loaders: Loaders 
         dataset = replace(dataset, outer=read_data(request, replace(fold, validation_fold=None), steps, loaders))
     if source and fold.validation_fold is not None:
         # The stream deals out the validation rows too, so the others are dealt by the settings that it was built from.
-        built = {"seed": source.seed, **source.shape} if isinstance(source, Released) else saved_settings(source)
-        shape, source = StreamSettings(**built), None
+        shape, source = source.settings, None
     groups = None if dataset.train.groups is None else renumbered(dataset.train.groups)
     labels, target = dataset.train.labels, dataset.target
-    domains = _domains_of(dataset, saved_domains(source) if isinstance(source, Path) else shape.tasks)
+    domains = _domains_of(dataset, len(source.domains) if isinstance(source, SavedStream) else shape.tasks)
     if source is None:
         # Other targets' classes only sort the samples, and a reserve equal by class could be nearly all positives.
         stream = build_stream(
@@ -86,12 +84,12 @@ def populate(request: Request, dataset: Dataset | None = None, loaders: Loaders 
         stream = _build_released(source, dataset)
         _check_agreement(stream, dataset, given, source.name)
     else:
-        stream = load_stream(source, labels, dataset.classes, domains)
-        _check_agreement(stream, dataset, given, str(source))
+        stream = source.bind(labels, dataset.classes, domains)
+        _check_agreement(stream, dataset, given, str(source.path))
         if groups is not None and parted_groups(groups, stream.owners) and not stream.sites:
             raise Refused(
-                f"The stream {source} parts rows that share a {dataset.group_column}. Leave --group-column out, or "
-                "build a new stream."
+                f"The stream {source.path} parts rows that share a {dataset.group_column}. Leave --group-column out, "
+                "or build a new stream."
             )
 
     stream = replace(stream, target=target.name, assays=target.assays, own_scores=target.own_scores())
@@ -179,14 +177,14 @@ def _fits(model: ModelFunction, shape: tuple[int, ...], target: Target, vocabula
     return True
 
 
-def _find(name: str, seed: int) -> Released | Path:
+def _find(name: str, seed: int) -> Released | SavedStream:
     path = Path(name).expanduser()
     if released := find_released(name, seed):
         return released
     if not path.exists() and path.name == name and path.suffix != ".json":
         families = {each.family for each in released_streams()}
         raise unknown_name("stream", name, families, ", which is neither a file nor in `fedley list streams`")
-    return path
+    return SavedStream(path)
 
 
 def _domains_of(dataset: Dataset, tasks: int) -> Domains | None:
@@ -211,7 +209,7 @@ def _build_released(released: Released, dataset: Dataset) -> Stream:
             f"{released.class_sizes[0]:,} training samples. This data is {dataset.name}: {len(sizes):,} classes of "
             f"{extent}{besides}. Give the full {data}, or for a stream of that shape on this data, {flags}."
         )
-    stream = build_stream(StreamSettings(seed=released.seed, **released.shape), dataset.train.labels, dataset.classes)
+    stream = build_stream(released.settings, dataset.train.labels, dataset.classes)
     if stream.digest != released.digest:
         raise Refused(
             f"This machine does not draw {released.name} as it was released. Save it on another with `fedley "

@@ -9,15 +9,8 @@ from fedley.core.randomness import frozen_rng
 from fedley.core.stream_settings import STREAM_SHAPE, StreamSettings
 from fedley.streams.by_site import reserve_by_site
 from fedley.streams.groups import stratum_of_groups
-from fedley.streams.orders import Tasks, draw_orders, group_domains, split_tasks
-from fedley.streams.partition import (
-    Samples,
-    client_counts,
-    few_class_counts,
-    reserve_by_stratum,
-    reserve_in_proportion,
-    reserve_of_groups,
-)
+from fedley.streams.orders import Tasks, draw_orders
+from fedley.streams.partition import client_counts, few_class_counts, reserve_counts
 from fedley.streams.strata import Domains, Indices, rows_by_class, strata_of
 from fedley.streams.stream import RESERVE, Stream
 
@@ -52,12 +45,8 @@ def build_stream(
     of_unit = of_row if groups is None else stratum_of_groups(groups, of_row)
     strata = rows_by_class(of_unit, len(classes) * (len(domains.names) if domains else 1))
     sizes = np.array([len(units) for units in strata])
-    if groups is not None:
-        reserved = reserve_of_groups(sizes, len(classes) if reserve_by_class else None, settings.reserve)
-    elif reserve_by_class:
-        reserved = reserve_by_stratum(sizes, len(classes), settings.reserve)
-    else:
-        reserved = reserve_in_proportion(sizes, settings.reserve)
+    reserved = reserve_counts(sizes, settings.reserve, len(classes) if reserve_by_class else None, groups is not None)
+    left, fewest = sizes - reserved, settings.min_samples
     dealt = {
         stratum: frozen_rng(seed, "samples", stratum).permutation(strata[stratum])[reserved[stratum] :]
         for stratum in np.flatnonzero(sizes).tolist()
@@ -74,15 +63,18 @@ def build_stream(
             return np.asarray(counts.sum(axis=1))
         return np.bincount(owners_by(counts) - RESERVE, minlength=len(counts) + 1)[1:]
 
-    if site_of_row is None:
+    if site_of_row is None and (each := settings.classes_per_client):
         class_sets = (tuple(range(len(classes))),) if domains else tasks
-        owners = owners_by(_counts(settings, seed, sizes - reserved, class_sets, samples))
+        owners = owners_by(few_class_counts(seed, left, clients, class_sets, each, fewest, samples))
+    elif site_of_row is None:
+        by_domain = left.reshape(-1, len(classes))
+        owners = owners_by(client_counts(seed, by_domain, clients, settings.alpha, settings.skew, fewest, samples))
     elif sites and not pooled:
         classes_of_row = labels if reserve_by_class else None
         held = reserve_by_site(seed, settings.reserve, sites, site_of_row, classes_of_row, groups)
         owners = np.where(held, RESERVE, site_of_row)
     else:
-        owners = np.where(owners_by((sizes - reserved)[None]) == RESERVE, RESERVE, site_of_row)
+        owners = np.where(owners_by(left[None]) == RESERVE, RESERVE, site_of_row)
 
     shape = recorded_shape(settings, clients, len(tasks), stages, bool(sites))
     orders = draw_orders(seed, clients, len(tasks), settings.rho, stages)
@@ -102,9 +94,10 @@ def _tasks(settings: StreamSettings, seed: int, classes: int, domains: Domains |
     members, kind = (len(domains.names), "domains") if domains else (classes, "classes")
     if settings.tasks > members:
         raise Refused(f"{members} {kind} cannot form {settings.tasks} tasks. Lower tasks.")
+    order, count = frozen_rng(seed, "tasks").permutation(members), settings.tasks
     if domains and domains.ordered:
-        return group_domains(members, settings.tasks if "tasks" in settings.model_fields_set else members)
-    return split_tasks(seed, members, settings.tasks)
+        order, count = np.arange(members), count if "tasks" in settings.model_fields_set else members
+    return tuple(tuple(sorted(block.tolist())) for block in np.array_split(order, count))
 
 
 def _stages(settings: StreamSettings, tasks: int) -> int:
@@ -123,11 +116,3 @@ def _check_size(clients: int, classes: int, domains: Domains | None, stages: int
     for words, width in widths.items():
         if clients * width > MOST_CELLS:
             raise Refused(f"{clients:,} clients × {words} is over the limit of {MOST_CELLS:,}. Lower clients.")
-
-
-def _counts(settings: StreamSettings, seed: int, sizes: Indices, class_sets: Tasks, samples: Samples) -> Indices:
-    clients, fewest = settings.clients, settings.min_samples
-    if settings.classes_per_client:
-        return few_class_counts(seed, sizes, clients, class_sets, settings.classes_per_client, fewest, samples)
-    sizes = sizes.reshape(-1, sum(map(len, class_sets)))
-    return client_counts(seed, sizes, clients, settings.alpha, settings.skew, fewest, samples)

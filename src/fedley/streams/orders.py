@@ -1,4 +1,4 @@
-"""Which classes or domains form a task, and the order in which each client meets the tasks."""
+"""The order in which each client meets the tasks."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,19 +6,6 @@ from numpy.typing import NDArray
 from fedley.core.randomness import frozen_rng
 
 Tasks = tuple[tuple[int, ...], ...]
-
-
-def split_tasks(seed: int, classes: int, tasks: int) -> Tasks:
-    return _cut(frozen_rng(seed, "tasks").permutation(classes), tasks)
-
-
-def group_domains(domains: int, tasks: int) -> Tasks:
-    """Domains keep their order, since years and angles have one."""
-    return _cut(np.arange(domains), tasks)
-
-
-def _cut(members: NDArray[np.int64], tasks: int) -> Tasks:
-    return tuple(tuple(sorted(block.tolist())) for block in np.array_split(members, tasks))
 
 
 def draw_orders(seed: int, clients: int, tasks: int, rho: float, stages: int | None = None) -> NDArray[np.int64]:

@@ -8,58 +8,39 @@ from numpy.typing import NDArray
 
 from fedley.core.errors import Refused
 from fedley.core.randomness import frozen_rng
+from fedley.streams.by_site import ranks_within
 from fedley.streams.orders import Tasks
 
 Counts = NDArray[np.int64]
 #: Each client's samples, from client × stratum counts. Where those count groups, it is not their sum.
 Samples = Callable[[Counts], Counts]
 
-FEWEST_RESERVED = 5
-FEWEST_IN_PROPORTION = 32
+#: The least that the reserve has of each class, or in all where it is in proportion, unless that is over a tenth.
+FEWEST_RESERVED, FEWEST_IN_PROPORTION = 5, 32
+#: The same for groups, so that each half of the reserve gets one.
+FEWEST_GROUPS = 2
 GROUPS_FOR_A_RESERVE = 10
 MOST_DRAWS = 200
 MOST_DRAWN_SHARES = 20_000_000
 
 
-def reserve_counts(class_sizes: Counts, share: float, fewest: int = FEWEST_RESERVED) -> Counts:
-    """Equal by class and at least five a class, but at most a tenth of any class."""
+def reserve_counts(sizes: Counts, share: float, classes: int | None = None, of_groups: bool = False) -> Counts:
+    """The server's rows or groups of each stratum: equal by class if there are `classes`, or else in proportion."""
     if share == 0:
-        return np.zeros_like(class_sizes)
-    level = max(fewest, math.floor(share * int(class_sizes.sum()) / len(class_sizes) + 0.5))
-    return np.minimum(level, class_sizes // 10)
-
-
-def reserve_by_stratum(sizes: Counts, classes: int, share: float, fewest: int = FEWEST_RESERVED) -> Counts:
-    """Each class's reserve, taken from its domains in proportion to their sizes."""
-    ends = sizes.reshape(-1, classes).cumsum(axis=0)
-    totals = np.maximum(ends[-1], 1)
-    # Each class rounds at another point, so that no domain always gets the odd samples.
-    phases = totals * np.arange(classes) // classes
-    taken = (ends * reserve_counts(ends[-1], share, fewest) + phases) // totals
-    return np.asarray(np.diff(taken, axis=0, prepend=0)).ravel()
-
-
-def reserve_in_proportion(sizes: Counts, share: float) -> Counts:
-    """A sample of the whole, of at least `FEWEST_IN_PROPORTION` if that is no more than a tenth."""
+        return np.zeros_like(sizes)
     total = int(sizes.sum())
-    wanted = max(math.floor(share * total + 0.5), min(FEWEST_IN_PROPORTION, total // 10)) if share else 0
-    return _in_proportion(sizes, wanted)
-
-
-def reserve_of_groups(sizes: Counts, classes: int | None, share: float) -> Counts:
-    """`sizes` count groups. Two of each class if there are `classes`, and two in all, so that each half gets one."""
-    total = int(sizes.sum())
-    if classes and share:
-        of_classes = sizes.reshape(-1, classes).sum(axis=0)
-        if of_classes[of_classes > 0].min() >= GROUPS_FOR_A_RESERVE:
-            return reserve_by_stratum(sizes, classes, share, 2)
-    wanted = max(math.floor(share * total + 0.5), 2 * (total >= GROUPS_FOR_A_RESERVE)) if share else 0
-    return _in_proportion(sizes, wanted)
-
-
-def _in_proportion(sizes: Counts, wanted: int) -> Counts:
-    total = int(sizes.sum())
-    return np.asarray(np.diff((sizes.cumsum() * wanted + total // 2) // total, prepend=0))
+    if classes:
+        ends = sizes.reshape(-1, classes).cumsum(axis=0)
+        of_classes = ends[-1]
+        if not of_groups or of_classes[of_classes > 0].min() >= GROUPS_FOR_A_RESERVE:
+            level = max(FEWEST_GROUPS if of_groups else FEWEST_RESERVED, math.floor(share * total / classes + 0.5))
+            wanted, totals = np.minimum(level, of_classes // 10), np.maximum(of_classes, 1)
+            # Domains give in proportion. Each class rounds at another point, so that none always gives the odd samples.
+            phases = totals * np.arange(classes) // classes
+            return np.asarray(np.diff((ends * wanted + phases) // totals, axis=0, prepend=0)).ravel()
+    fewest = FEWEST_GROUPS * (total >= GROUPS_FOR_A_RESERVE) if of_groups else min(FEWEST_IN_PROPORTION, total // 10)
+    in_all = max(math.floor(share * total + 0.5), fewest)
+    return np.asarray(np.diff((sizes.cumsum() * in_all + total // 2) // total, prepend=0))
 
 
 def client_counts(
@@ -141,13 +122,9 @@ def deal_alike(rng: np.random.RandomState, strata: Counts, held: Counts, classes
     totals, sizes = weights.sum(axis=1), np.bincount(strata, minlength=len(weights))
     # Evenly spaced picks from a random start. Largest remainders would give few rows to the same clients each time.
     starts = (rng.random_sample(len(weights)) * totals).astype(np.int64)
-    order = np.lexsort((rng.permutation(len(strata)), strata))
-    at = strata[order]
-    ranks = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[at]
-    picks = (np.cumsum(totals) - totals)[at] + (ranks * totals[at] + starts[at]) // sizes[at]
-    owners = np.empty_like(strata)
-    owners[order] = np.searchsorted(np.cumsum(weights), picks, side="right") % len(held)
-    return owners
+    ranks = ranks_within(strata, rng.permutation(len(strata)))
+    picks = (np.cumsum(totals) - totals)[strata] + (ranks * totals[strata] + starts[strata]) // sizes[strata]
+    return np.asarray(np.searchsorted(np.cumsum(weights), picks, side="right") % len(held))
 
 
 def largest_remainder(shares: NDArray[np.float64], total: int) -> Counts:
@@ -199,8 +176,7 @@ def _even_counts(rng: np.random.RandomState, sizes: Counts, clients: int) -> Cou
 def _mixed_alike(sizes: Counts, totals: Counts) -> Counts:
     """Spread every stratum evenly along one line, and cut that into the clients' totals."""
     strata = np.repeat(np.arange(len(sizes)), sizes)
-    ranks = np.arange(len(strata)) - (np.cumsum(sizes) - sizes)[strata]
-    line = strata[np.argsort((ranks + 0.5) / sizes[strata], kind="stable")]
+    line = strata[np.argsort((ranks_within(strata) + 0.5) / sizes[strata], kind="stable")]
     cells = np.repeat(np.arange(len(totals)), totals) * len(sizes) + line
     return np.bincount(cells, minlength=len(totals) * len(sizes)).reshape(len(totals), -1)
 

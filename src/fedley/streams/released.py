@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedley.core.errors import Refused
+from fedley.core.stream_settings import StreamSettings
 
 _CATALOGUE = Path(__file__).with_name("released.toml")
 
@@ -26,6 +27,10 @@ class Released:
     shape: dict[str, Any]
     #: The training samples of each class, in the full data set.
     class_sizes: tuple[int, ...]
+
+    @property
+    def settings(self) -> StreamSettings:
+        return StreamSettings(seed=self.seed, **self.shape)
 
 
 @cache
