@@ -171,3 +171,11 @@ def test_a_run_repeats_from_its_config_or_its_stream_and_predicts_on_its_own_tes
     test = Loader(DataSettings(classes=4, shift="rotation")).dataset(Fold(fold=1)).test
     model = fedley.load(run.folder)
     assert (model.predict("digits").probabilities == model.predict(test.inputs).probabilities).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["replay+fedlbw", "ditto"])
+def test_the_contract_holds_under_domain_skew(method):
+    from fedley.testing import check_contract
+
+    check_contract(method, skew="domain", shift="noise")

@@ -90,7 +90,7 @@ class Dataset:
     preprocessor: Preprocessor
     #: The names of real sites, if the data has them. `Split.sites` indexes them.
     sites: tuple[str, ...] | None = None
-    #: The names of its domains, if tasks are to be made of those. `Split.domains` indexes them.
+    #: The names of its domains, if it has any. `Split.domains` indexes them.
     domains: tuple[str, ...] | None = None
     #: A few lines for the user: what was understood, and what was left out.
     notes: tuple[str, ...] = ()
