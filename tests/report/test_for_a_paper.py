@@ -4,8 +4,7 @@ import pytest
 from report.folders import AWKWARD, blocks, compared, figure, make_run, make_study, stream_document
 
 from fedley import Refused
-from fedley.report.notebook import study_html
-from fedley.report.pages import write_study_report
+from fedley.report.pages import study_html, write_study_report
 from fedley.report.plotting import house_style, wrapped
 from fedley.report.sections import results
 from fedley.report.style import MOST_SERIES, Style, inches, series_styles

@@ -204,4 +204,5 @@ def test_joined_studies_each_say_what_their_verdict_rests_on(tmp_path):
         assert f"{count} cannot tell" in verdict
         assert ("more sites" in verdict) == ("sites" in count)
     assert "new site" not in " ".join(findings.criteria(comparison))
-    assert [row[1] for row in blocks(comparison)["left-out.md"].rows] == ["north", "south"]
+    table = blocks(comparison)["left-out.md"]
+    assert ([row[:2] for row in table.rows], [*table.breaks]) == ([["folds = site", "north"], ["", "south"]], [])

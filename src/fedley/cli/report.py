@@ -22,6 +22,7 @@ def report(
     from fedley.records.run import Run
     from fedley.report.folders import gather, is_run_folder
     from fedley.report.outcomes import is_study_folder
+    from fedley.report.pages import write_run_report, write_study_report
     from fedley.report.style import Style, inches
     from fedley.report.terminal import run_table, study_view
 
@@ -35,15 +36,11 @@ def report(
         raise Refused("A report on several folders needs one of its own. Add --out DIR.")
     folder = out or folders[0]
     if is_run_folder(folder):
-        from fedley.report.pages import write_run_report
-
         if style != Style():
             raise Refused("--highlight, --width and --maths are for a study's figures. Add --out DIR to make one.")
         page = write_run_report(Run(folder))
         show(run_table(Run(folder)))
     else:
-        from fedley.report.pages import write_study_report
-
         page = write_study_report(folder, style)
         show(study_view(folder))
     point_to("Report", page)

@@ -37,6 +37,11 @@ class _Stored(BaseModel):
         except ValidationError:
             raise Refused(f"{folder / cls.file} is damaged. Repeat the study's command to rebuild it.") from None
 
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """Load the folder's file, if it has one."""
+        return cls.load(folder) if (folder / cls.file).is_file() else None
+
 
 class StudyRun(BaseModel):
     """One cell of the grid, for one seed and fold."""

@@ -18,9 +18,8 @@ def title(comparisons: Sequence[Comparison], *, has_claims: bool = False) -> str
     outcomes = [outcome for comparison in comparisons for outcome in comparison.study.outcomes]
     data = dict.fromkeys(str(one.summary.get("data") or one.run.config.get("data")) for one in outcomes if one.run)
     subject = "A paper’s claims, tested" if has_claims else "Federated methods compared"
-    return (outcomes[0].entry.arm if outcomes and outcomes[0].alone else subject) + f" on {listed([*data])}" * bool(
-        data
-    )
+    subject = outcomes[0].entry.arm if outcomes and outcomes[0].alone else subject
+    return f"{subject} on {listed([*data])}" if data else subject
 
 
 def extent(comparison: Comparison) -> str:

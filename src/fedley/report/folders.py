@@ -24,14 +24,10 @@ def unwritable(path: Path, error: OSError) -> FedleyError:
 
 def gather(folders: Sequence[Path], out: Path) -> None:
     """Write the index of a study in `out`, whose runs stay where they are."""
-    own = (
-        (RUNS, STUDIES, IDENTITY)
-        if (out / STUDY).exists()
-        else (STUDIES, IDENTITY, RESULTS, REPORT, "figures", "tables")
-    )
-    if taken := [name for name in own if (out / name).exists()]:
+    own = [RUNS] if (out / STUDY).exists() else [RESULTS, REPORT, "figures", "tables"]
+    if taken := [name for name in (STUDIES, IDENTITY, *own) if (out / name).exists()]:
         raise Refused(f"{out} holds other work ({some_of(taken)}). Give --out a folder of its own.")
-    if ((place := out.resolve()).parent / STUDIES).is_file() and place.name in StudyList.load(place.parent).studies:
+    if (listed := StudyList.find((place := out.resolve()).parent)) and place.name in listed.studies:
         raise Refused(f"{out} holds other work (a study of {place.parent}). Give --out a folder of its own.")
     indexes = [index for folder in folders for index in _indexes(folder, out)]
     index = merged(out, indexes)

@@ -64,11 +64,3 @@ def setting_value(value: Any) -> str:
 def settings_text(settings: Mapping[str, Any]) -> str:
     named = {key: "" if key == NAMED_POINT else f"{setting_name(key)} = " for key in settings}
     return ", ".join(named[key] + setting_value(value) for key, value in settings.items())
-
-
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys, the way `--set` takes them."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat

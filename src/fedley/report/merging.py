@@ -133,11 +133,14 @@ def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=str)
 
 
+def agreed(configs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The settings that all these configs have, with one value."""
+    first = configs[0] if configs else {}
+    return {key: value for key, value in first.items() if all(key in one and one[key] == value for one in configs)}
+
+
 def _shared_settings(study: Sequence[_Placed]) -> dict[str, Any]:
-    configs = [run.config for run in study if run.config]
-    return {
-        key: configs[0][key] for key in _DEFAULTS if configs and all(one[key] == configs[0][key] for one in configs)
-    }
+    return agreed([{key: run.config[key] for key in _DEFAULTS} for run in study if run.config])
 
 
 def _varied_keys(

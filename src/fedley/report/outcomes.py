@@ -10,7 +10,7 @@ from typing import Any, Literal
 from fedley.core.errors import Refused
 from fedley.records import migrations
 from fedley.records.run import CONFIG, STREAM, Run
-from fedley.records.study import CLAIMS, STUDIES, STUDY, Claims, StudyIndex, StudyList, StudyRun
+from fedley.records.study import CLAIMS, STUDIES, STUDY, StudyIndex, StudyList, StudyRun
 from fedley.report.merging import merged
 from fedley.report.scores import Score, automatic_score, basic_score, is_continual, score_named, usual_score
 from fedley.report.statistics import Measured, RunKey, measured
@@ -81,9 +81,7 @@ def read_studies(folder: Path, *, with_earlier: bool = True) -> list[Study]:
             f"{folder} is not a study's folder: it has no {STUDY}. Name the --out folder of compare, reproduce or demo."
         )
     studies = [read_study(folder, name, with_earlier=with_earlier) for name in _study_names(folder)]
-    if (folder / STUDIES).is_file():
-        return studies
-    return sorted(studies, key=lambda study: study.is_continual)
+    return studies if (folder / STUDIES).is_file() else sorted(studies, key=lambda study: study.is_continual)
 
 
 def read_study(folder: Path, name: str, *, with_earlier: bool = False) -> Study:
@@ -122,19 +120,11 @@ def public_rounds(run: Run) -> list[dict[str, Any]]:
     return [record for record in run.rounds if "epsilon" not in record]
 
 
-def read_claims(folder: Path) -> Claims | None:
-    return Claims.load(folder) if (folder / CLAIMS).is_file() else None
-
-
-def read_title(folder: Path) -> str:
-    return StudyList.load(folder).title if (folder / STUDIES).is_file() else ""
-
-
 def _study_names(folder: Path) -> list[str]:
     if (folder / STUDY).is_file():
         return [""]
-    if (folder / STUDIES).is_file():
-        return [name for name in StudyList.load(folder).studies if (folder / name / STUDY).is_file()]
+    if listed := StudyList.find(folder):
+        return [name for name in listed.studies if (folder / name / STUDY).is_file()]
     return sorted(path.parent.name for path in folder.glob(f"*/{STUDY}"))
 
 

@@ -13,24 +13,25 @@ from markupsafe import Markup
 from fedley.core.files import write_file
 from fedley.core.text import counted
 from fedley.records.run import REPORT, Run
-from fedley.records.study import RESULTS
+from fedley.records.study import RESULTS, Claims, StudyList
 from fedley.report import findings
 from fedley.report.blocks import Block, Bullets, Folded, Paragraph, Plot, has_content
 from fedley.report.citations import REFERENCES, bibtex
 from fedley.report.comparison import Comparison
 from fedley.report.folders import unwritable
-from fedley.report.outcomes import read_claims, read_run, read_studies, read_title
+from fedley.report.outcomes import read_run, read_studies
 from fedley.report.results import results_csv, rows_of
 from fedley.report.sections import SECTIONS
 from fedley.report.sections.claims import verdicts
+from fedley.report.sections.results import opening, scores_table
 from fedley.report.style import MOST_SERIES, PAGE_WIDTH, Style, series_styles
 from fedley.report.table import ReportTable
 from fedley.report.table_files import latex, markdown
-from fedley.report.template import Figure, Section, exported_files, page_html
+from fedley.report.template import Figure, Section, blocks_html, exported_files, page_html
 
 log = logging.getLogger(__name__)
 
-_MOST_ROWS_UNFOLDED = 30
+_MOST_ROWS_UNFOLDED, _MOST_ROWS_IN_A_NOTEBOOK = 30, 60
 #: To an inch, so that a figure as wide as a paper's page fills the 920 pixels of a report's.
 _PIXELS = 920 / PAGE_WIDTH
 _TWO_ABREAST = Style(width=0.49 * PAGE_WIDTH)
@@ -65,7 +66,7 @@ def write_run_report(run: Run, *, charts: bool = True) -> Path:
 def write_study_report(folder: str | Path, style: Style | None = None) -> Path:
     """Report on a study, or on a folder of studies and claims, and return the page."""
     folder, style = Path(folder), style or Style()
-    studies, claims = read_studies(folder), read_claims(folder)
+    studies, claims = read_studies(folder), Claims.find(folder)
     values = [str(value) for study in studies for each in study.index.varied.values() for value in each]
     style.check([arm for study in studies for arm in study.index.arms], values)
     comparisons = [Comparison(study) for study in studies]
@@ -87,8 +88,18 @@ def write_study_report(folder: str | Path, style: Style | None = None) -> Path:
     if scores := dict.fromkeys(score for comparison in comparisons for score in comparison.scores):
         meanings = " ".join(f"{score.title}: {score.meaning}." for score in scores)
         sections.append(Section("How to read this", [Bullets([meanings, *_METHOD])]))
-    title = read_title(folder) or findings.title(comparisons, has_claims=bool(claims))
+    listed = StudyList.find(folder)
+    title = (listed and listed.title) or findings.title(comparisons, has_claims=bool(claims))
     return _write(folder, page_html(title, subtitle, sections), files)
+
+
+def study_html(folder: Path) -> str:
+    """A study as a notebook shows it: the findings and the scores, in the notebook's own style."""
+    comparison = Comparison(read_studies(folder, with_earlier=False)[0])
+    table = replace(scores_table(comparison, brief=True).head(_MOST_ROWS_IN_A_NOTEBOOK), name="")
+    blocks = [*filter(has_content, opening(comparison)), table, Paragraph(f"The whole report is in {folder}.")]
+    # Jupyter would otherwise take two $ in users' labels for mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{blocks_html(blocks)}</div>'
 
 
 @dataclass

@@ -64,10 +64,8 @@ _STYLE: dict[str, Any] = {
 @contextmanager
 def house_style(style: Style | None = None) -> Iterator[None]:
     """Draw and save within this, whatever the user's own matplotlib settings are."""
-    asked = {
-        "figure.figsize": (style.width if style else PAGE_WIDTH, 1),
-        "text.parse_math": bool(style and style.maths),
-    }
+    style = style or Style()
+    asked = {"figure.figsize": (style.width, 1), "text.parse_math": style.maths}
     with matplotlib.style.context(["default", _STYLE, asked]), warnings.catch_warnings():
         # A script that the font lacks shows as boxes; the tables still spell the name.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

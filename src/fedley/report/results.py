@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedley.core.text import spreadsheet_text
-from fedley.report.formatting import flattened, one_line, setting_value
+from fedley.report.formatting import one_line, setting_value
 from fedley.report.outcomes import Outcome, Study, read_studies
 from fedley.report.scores import SCORES
 from fedley.targets import TARGETS
@@ -63,7 +63,7 @@ def _row(study: Study, outcome: Outcome) -> dict[str, Any]:
         if key != "format" and key not in _NOT_SCALAR and not isinstance(value, list | dict)
     }
     for table in ("task_aware", "proxy", "privacy", "protocol"):
-        row |= flattened(summary.get(table) or {}, f"{table}.")
+        row |= {f"{table}.{key}": value for key, value in (summary.get(table) or {}).items()}
     for tuned in study.index.tuned:
         if tuned.is_for(entry):
             row |= tuned.chosen

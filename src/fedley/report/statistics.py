@@ -238,6 +238,5 @@ def t_quantile(degrees: float, risk: float) -> float:
 
 def evenly_spaced(count: int, limit: int) -> list[int]:
     """At most `limit` indices below `count`, the first and, if there is room, the last among them."""
-    if count <= limit:
-        return list(range(count))
-    return [round(place * (count - 1) / max(limit - 1, 1)) for place in range(limit)]
+    shown = min(count, limit)
+    return [round(place * (count - 1) / max(shown - 1, 1)) for place in range(shown)]

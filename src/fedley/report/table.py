@@ -36,3 +36,10 @@ class ReportTable:
             return self
         caption = f"… and {counted(len(self.rows) - limit, 'more row')}. {self.caption}"
         return replace(self, rows=self.rows[:limit], caption=caption)
+
+    def grouped(self, columns: int) -> Self:
+        """The table with its first columns shown only where they change, under a rule."""
+        rows = self.rows
+        starts = {at for at, row in enumerate(rows) if not at or row[:columns] != rows[at - 1][:columns]}
+        shown = [row if at in starts else [*[""] * columns, *row[columns:]] for at, row in enumerate(rows)]
+        return replace(self, rows=shown, breaks=starts - {0})

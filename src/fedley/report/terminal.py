@@ -15,11 +15,12 @@ from rich.text import Text
 from fedley.core.errors import some_of
 from fedley.core.text import counted
 from fedley.records.run import Run
+from fedley.records.study import Claims
 from fedley.report import findings
 from fedley.report.blocks import Block, Bullets, Paragraph, Tiles, has_content
 from fedley.report.comparison import Comparison
 from fedley.report.formatting import assumption_name, one_line
-from fedley.report.outcomes import read_claims, read_run, read_studies
+from fedley.report.outcomes import read_run, read_studies
 from fedley.report.sections import claims, clients, coefficients, costs, folds, privacy, results
 from fedley.report.stream_summary import StreamSummary
 from fedley.report.table import ReportTable, Strong
@@ -37,13 +38,11 @@ def run_table(run: Run, score: str | None = None) -> RenderableType:
     rows += [(assumption_name(key), text) for key, text in (summary.get("assumes") or {}).items()]
     if guarantee := privacy.guarantee(summary):
         rows.append(("Privacy", f"{guarantee} The report says what lies outside a guarantee."))
-    own = [clients.client_table(comparison).head(_MOST_OTHER_ROWS)] * bool(
-        comparison.stream and comparison.stream.sites
-    )
-    own += [table.head(_MOST_SCORE_ROWS) for table in coefficients.coefficient_table(comparison)]
-    return blocks_view(
-        [Paragraph(findings.title([comparison]), "lead"), *results.opening(comparison), *own, ReportTable((), rows)]
-    )
+    blocks = [Paragraph(findings.title([comparison]), "lead"), *results.opening(comparison)]
+    if comparison.stream and comparison.stream.sites:
+        blocks.append(clients.client_table(comparison).head(_MOST_OTHER_ROWS))
+    blocks += [table.head(_MOST_SCORE_ROWS) for table in coefficients.coefficient_table(comparison)]
+    return blocks_view([*blocks, ReportTable((), rows)])
 
 
 def study_view(folder: str | Path) -> RenderableType:
@@ -55,7 +54,7 @@ def study_view(folder: str | Path) -> RenderableType:
         # The findings follow the table, since the end of the output is what stays on the screen.
         parts += [blocks_view([title, results.scores_table(comparison, brief=True).head(_MOST_SCORE_ROWS)]), Text()]
         parts += [blocks_view([*folds.site_table(comparison), *results.opening(comparison), *failures]), Text()]
-    if verdicts := read_claims(Path(folder)):
+    if verdicts := Claims.find(Path(folder)):
         parts += [blocks_view(claims.verdicts(verdicts, brief=True)), Text()]
     return Group(*parts[:-1])
 
@@ -63,23 +62,17 @@ def study_view(folder: str | Path) -> RenderableType:
 def stream_view(stream_document: Mapping[str, Any]) -> RenderableType:
     """Which samples each client has, and in which order the clients meet the tasks."""
     stream = StreamSummary(stream_document)
-    tables = [
-        _partition(stream, plural, names, counts) for _, plural, names, counts in stream.partitions
-    ] + stream.domain_tables()
+    tables = [_partition(stream, plural, names, counts) for _, plural, names, counts in stream.partitions]
+    tables += stream.domain_tables()
     if len(stream.tasks) > 1:
         followers = defaultdict(list)
         for client, order in enumerate(stream.orders):
             followers[" ".join(map(str, order))].append(stream.client_name(client))
         orders = [[order, some_of(names)] for order, names in sorted(followers.items(), key=lambda one: -len(one[1]))]
-        tables += [
-            one.head(_MOST_OTHER_ROWS) for one in (stream.task_table(6), ReportTable(["Task order", "Clients"], orders))
-        ]
-    opening: list[Block] = [
-        Paragraph(f"A stream of {stream.shape}", "lead"),
-        stream.overview(),
-        Paragraph(stream.note_on_groups, "caption"),
-    ]
-    return Group(blocks_view(opening), *(Group(Text(), table_view(table)) for table in tables))
+        tables.append(stream.task_table(6).head(_MOST_OTHER_ROWS))
+        tables.append(ReportTable(["Task order", "Clients"], orders).head(_MOST_OTHER_ROWS))
+    title, note = Paragraph(f"A stream of {stream.shape}", "lead"), Paragraph(stream.note_on_groups, "caption")
+    return Group(blocks_view([title, stream.overview(), note]), *(Group(Text(), table_view(one)) for one in tables))
 
 
 def _partition(

@@ -32,7 +32,7 @@ class Results(list[dict[str, Any]]):
         return self.folder / REPORT
 
     def _repr_html_(self) -> str | None:
-        from fedley.report.notebook import study_html
+        from fedley.report.pages import study_html
 
         # A dry run's rows have no scores.
         return study_html(self.folder) if self and "folder" in self[0] else None

@@ -29,8 +29,5 @@ def calibration(comparison: Comparison) -> Iterator[Plot]:
         f"How often {event} was right, against the probability that the model gave it, in bins of equally many test "
         "samples. Calibrated probabilities lie on the diagonal."
     )
-    x, y = (
-        Axis("predicted", "Predicted (%)", 100, is_shared=True),
-        Axis("observed", "Observed (%)", 100, is_shared=True),
-    )
+    x, y = (Axis(key, f"{key.title()} (%)", 100, is_shared=True) for key in ("predicted", "observed"))
     yield Plot("calibration", caption, data_by_arm(comparison, rows), x, y, "lines", has_diagonal=True)

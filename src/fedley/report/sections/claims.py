@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import get_args
 
 from fedley.core.text import counted
-from fedley.records.study import ClaimResult, Claims
+from fedley.records.study import ClaimResult, Claims, Verdict
 from fedley.report.blocks import Block, Bullets, Paragraph
 from fedley.report.formatting import NO_VALUE, listed
 from fedley.report.scores import ACCURACY
@@ -24,23 +25,20 @@ def verdicts(claims: Claims, *, brief: bool = False) -> Iterator[Block]:
 
 def _headline(claims: Claims) -> str:
     counts = Counter(claim.verdict for claim in claims.claims)
-    verdicts = [
-        f"{counts[verdict]} {verdict}" for verdict in ("held", "not held", "unclear", "not tested") if counts[verdict]
-    ]
+    verdicts = [f"{counts[verdict]} {verdict}" for verdict in get_args(Verdict) if counts[verdict]]
     tally = f": {listed(verdicts)}" if verdicts else ""
     return f"{counted(len(claims.claims), 'claim')} at the {claims.scale} scale{tally}."
 
 
 def _table(claims: Claims, brief: bool) -> ReportTable:
-    rows = []
-    for claim in claims.claims:
-        rule = [] if brief else [" ".join(filter(None, [claim.rule and f"{claim.rule.rstrip('.')}.", claim.note]))]
-        rows.append([claim.claim, claim.published, _measured(claim), Strong(claim.verdict), *rule])
-    header = ["Claim", "Published", "Measured (interval)", "Verdict", *([] if brief else ["Rule"])]
-    caption = (
-        "" if brief else f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
-    )
-    return ReportTable(header, rows, caption, numeric=() if brief else (2,), breaks=range(1, len(rows)), name="claims")
+    header = ["Claim", "Published", "Measured (interval)", "Verdict"]
+    rows = [[one.claim, one.published, _measured(one), Strong(one.verdict)] for one in claims.claims]
+    if brief:
+        return ReportTable(header, rows)
+    for row, claim in zip(rows, claims.claims, strict=True):
+        row.append(" ".join(filter(None, [claim.rule and f"{claim.rule.rstrip('.')}.", claim.note])))
+    caption = f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
+    return ReportTable([*header, "Rule"], rows, caption, (2,), range(1, len(rows)), "claims")
 
 
 def _measured(claim: ClaimResult) -> str:

@@ -1,13 +1,13 @@
 """The sections on the scores of single clients, classes and labels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 from fedley.report.blocks import Axis, Block, Plot, Row, score_axis
-from fedley.report.by_arm import Column, data_by_arm, table_by_arm
+from fedley.report.by_arm import Cells, data_by_arm, table_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.outcomes import Outcome
 from fedley.report.scores import POOLED_AP, Score
@@ -27,31 +27,17 @@ def spread(comparison: Comparison) -> Iterator[Block]:
         yield _ranked(comparison, f"{stream.output}s", "per_assay", POOLED_AP)
         yield client_table(comparison)
     elif stream and stream.sites and len(stream.sites) <= _MOST_SITE_COLUMNS:
-
-        def cell(site: str, setting: Setting, arm: ArmResults) -> str:
-            result = estimate(_named(outcome, "per_client").get(site) for outcome in arm.finished)
-            constant = estimate(_named(outcome, "per_client_constant").get(site) for outcome in arm.finished)
-            beside = f" ({setting.basic.number(constant.mean)})" if constant else ""
-            return setting.basic.number(result.mean) + beside if result else ""
-
-        columns = {site: partial(cell, site) for site in stream.sites}
         caption = f"{basic.axis} at each site, as the mean over the seeds. In brackets is its best constant answer’s."
-        yield table_by_arm(comparison, "sites", columns, caption)
+        yield table_by_arm(comparison, "sites", partial(_at_sites, stream.sites), caption)
 
 
 def client_table(comparison: Comparison) -> ReportTable:
     """A single run's clients, worst first, each beside its best constant answer."""
     (outcome,), score, stream = comparison.study.outcomes, comparison.plotted[0].basic, comparison.stream
     scores, constants = _named(outcome, "per_client"), _named(outcome, "per_client_constant")
-    rows = [
-        [
-            str(name),
-            *(score.number(one) for one in (value, constants[name])),
-            score.number(value - constants[name], signed=True),
-        ]
-        for name, value in sorted(scores.items(), key=lambda pair: score.sign * pair[1])
-        if name in constants
-    ]
+    worst_first = sorted((name for name in scores if name in constants), key=lambda name: score.sign * scores[name])
+    found = ((str(name), scores[name], constants[name]) for name in worst_first)
+    rows = [[name, *map(score.number, (own, best)), score.number(own - best, signed=True)] for name, own, best in found]
     header = ["Site" if stream and stream.sites else "Client", score.axis, "Best constant answer", "Difference"]
     caption = "The best constant answer is the one answer that would score most on that client’s data."
     return ReportTable(header, rows, caption, (1, 2, 3)).head(_MOST_POINTS)
@@ -60,10 +46,6 @@ def client_table(comparison: Comparison) -> ReportTable:
 def gains(comparison: Comparison) -> Iterator[Block]:
     """How much better each client scores than with the method `local`, which trains alone."""
     data, score = data_by_arm(comparison, _gains), comparison.plotted[0].basic
-
-    def column(spell: Callable[[Score, Sequence[float]], str]) -> Column:
-        return lambda one, arm: spell(one.basic, own) if (own := [row["gain"] for row in _gains(one, arm)]) else ""
-
     counting = "A site counts once, with its mean over the seeds, and a simulated client once for each seed."
     caption = f"Each client’s gain over training alone; right of the line it is better off. {counting}"
     x = score_axis(score, "gain", f"Gain in {score.name}" + " (points)" * score.percent)
@@ -71,15 +53,26 @@ def gains(comparison: Comparison) -> Iterator[Block]:
     if all(isinstance(row["client"], str) for row in data):
         y = Axis("client", is_shared=True)
     yield Plot("client-gains", caption, data, x, y, "points", guides={row["setting"]: [0] for row in data})
-    columns = {
-        "Better off": column(lambda _, own: f"{sum(gain > 0 for gain in own):,} of {len(own):,}"),
-        "Worse off": column(lambda _, own: f"{sum(gain < 0 for gain in own):,} of {len(own):,}"),
-        "Mean gain": column(lambda score, own: score.number(fmean(own), signed=True)),
-        "Least": column(lambda score, own: score.number(min(own), signed=True)),
-        "Most": column(lambda score, own: score.number(max(own), signed=True)),
-    }
     caption = f"How much better each client scores than when it trains alone, in points for a percentage. {counting}"
-    yield table_by_arm(comparison, "client-gains", columns, caption)
+    yield table_by_arm(comparison, "client-gains", _gain_cells, caption)
+
+
+def _at_sites(sites: Sequence[str], setting: Setting, arm: ArmResults) -> Cells:
+    def mean(key: str, site: str) -> str:
+        found = estimate(_named(outcome, key).get(site) for outcome in arm.finished)
+        return setting.basic.number(found.mean) if found else ""
+
+    means = {site: (mean("per_client", site), mean("per_client_constant", site)) for site in sites}
+    return {site: f"{own} ({constant})" if own and constant else own for site, (own, constant) in means.items()}
+
+
+def _gain_cells(setting: Setting, arm: ArmResults) -> Cells:
+    if not (own := [row["gain"] for row in _gains(setting, arm)]):
+        return {}
+    counts = {"Better off": sum(gain > 0 for gain in own), "Worse off": sum(gain < 0 for gain in own)}
+    sizes = {"Mean gain": fmean(own), "Least": min(own), "Most": max(own)}
+    cells = {title: f"{count:,} of {len(own):,}" for title, count in counts.items()}
+    return cells | {title: setting.basic.number(size, signed=True) for title, size in sizes.items()}
 
 
 def _named(outcome: Outcome, key: str) -> dict[str | int, float]:
@@ -101,17 +94,15 @@ def _ranked(comparison: Comparison, members: str, key: str, score: Score) -> Plo
             name = {"name": str(picked[0][0])} if comparison.single else {}
             yield {**name, "percentile": 100 * place / (count - 1), "mean": fmean(value for _, value in picked)}
 
-    data = data_by_arm(comparison, rows)
+    data, subject = data_by_arm(comparison, rows), f"{score.title} of the {members}"
     if not (comparison.single and data):
-        caption = (
-            f"{score.title} of the {members}, from the worst to the best, as the mean over the seeds at each rank."
-        )
+        caption = f"{subject}, from the worst to the best, as the mean over the seeds at each rank."
         runs = (run for arm in comparison.plotted[0].arms for run in arm.finished if len(comparison.plotted) == 1)
         if constant := estimate(value for run in runs for value in _named(run, f"{key}_constant").values()):
             caption += f" Each one’s best constant answer would score {score.text(constant.mean)} on average."
         return Plot(members, caption, data, Axis("percentile", f"Percentile of the {members}"), score_axis(score))
     low, high = (f"{score.text(row['mean'])} at “{row['name']}”" for row in (data[0], data[-1]))
-    caption = f"{score.title} of the {members} runs from {low} to {high}."
+    caption = f"{subject} runs from {low} to {high}."
     caption += f" At most {_MOST_POINTS} are shown." * (len(data) == _MOST_POINTS)
     return Plot(members, caption, data, Axis("name", f"{members.title()}, worst first"), score_axis(score), "bars")
 
@@ -131,13 +122,9 @@ def _gains(setting: Setting, arm: ArmResults) -> list[Row]:
         for client, score in _named(outcome, "per_client").items():
             if client in before:
                 # A site is the same in every seed, but each seed makes its own simulated clients.
-                found[client, None if sites else outcome.key].append((sizes[client], score - before[client]))
+                gain = setting.basic.sign * (score - before[client])
+                found[client, None if sites else outcome.key].append((sizes[client], gain))
     return [
-        {
-            "client": client,
-            "seed": key and key[0],
-            "train_samples": own[0][0],
-            "gain": setting.basic.sign * fmean(x for _, x in own),
-        }
+        {"client": client, "seed": key and key[0], "train_samples": own[0][0], "gain": fmean(x for _, x in own)}
         for (client, key), own in found.items()
     ]

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from fedley.core.text import format_bytes, format_seconds
 from fedley.report.blocks import Axis, Block, Plot, Row, score_axis
-from fedley.report.by_arm import Column, data_by_arm, joined, table_by_arm
+from fedley.report.by_arm import Cells, data_by_arm, joined, table_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.formatting import decimals, listed, settings_text
 from fedley.report.outcomes import public_rounds
@@ -35,23 +34,26 @@ def costs(comparison: Comparison) -> Iterator[Block]:
 
 
 def costs_table(comparison: Comparison) -> ReportTable:
-    def mean(key: str, spell: Spelling, only_with: str = "") -> Column:
-        is_shown = not only_with or any(one.summary.get(only_with) for one in comparison.study.outcomes)
-        return lambda _, arm: spell(value.mean) if is_shown and (value := arm.estimate(key)) else ""
+    generates = any(one.summary.get("synthetic_samples") for one in comparison.study.outcomes)
 
-    columns = {
-        "Upload": mean("bytes_up", format_bytes),
-        "Download": mean("bytes_down", format_bytes),
-        "Memory a client": _memory,
-        "Synthetic samples": mean("synthetic_samples", "{:,.0f}".format, "synthetic_samples"),
-        "Generation (uncached)": mean("generation_seconds_uncached", format_seconds, "synthetic_samples"),
-        "Simulated time": mean("simulated_seconds", _in_seconds),
-        "Training time": mean("train_seconds", format_seconds),
-    }
-    if comparison.single:
-        columns |= {"Rounds": mean("total_rounds", "{:,.0f}".format), "Updates": _updates}
+    def cells(_: Setting, arm: ArmResults) -> Cells:
+        def mean(key: str, spell: Spelling) -> str:
+            return spell(value.mean) if (value := arm.estimate(key)) else ""
+
+        return {
+            "Upload": mean("bytes_up", format_bytes),
+            "Download": mean("bytes_down", format_bytes),
+            "Memory a client": _memory(arm),
+            "Synthetic samples": mean("synthetic_samples", "{:,.0f}".format) if generates else "",
+            "Generation (uncached)": mean("generation_seconds_uncached", format_seconds) if generates else "",
+            "Simulated time": mean("simulated_seconds", _in_seconds),
+            "Training time": mean("train_seconds", format_seconds),
+            "Rounds": mean("total_rounds", "{:,.0f}".format) if comparison.single else "",
+            "Updates": _updates(public_rounds(arm.runs[0])) if comparison.single else "",
+        }
+
     caption = "Means over the seeds. Training time is wall time, so it depends on what else the machine was doing."
-    return table_by_arm(comparison, "costs", columns, "" if comparison.single else caption)
+    return table_by_arm(comparison, "costs", cells, "" if comparison.single else caption)
 
 
 def trade_off(comparison: Comparison, name: str, cost: Axis, note: str = "") -> Plot:
@@ -100,19 +102,17 @@ def _pools(summary: Summary) -> bool:
     return not summary.get("bytes_up") and "extra_uploads" in (summary.get("assumes") or {})
 
 
-def _memory(_: Setting, arm: ArmResults) -> str:
+def _memory(arm: ArmResults) -> str:
     if not ((size := arm.estimate("memory_bytes")) and size.mean and (kept := arm.estimate("memory_samples"))):
         return ""
     samples = f"{kept.mean:,.1f}".removesuffix(".0") if kept.mean else "no"
     return f"{format_bytes(size.mean)}, with {samples} real sample{'s' * (samples != '1')}"
 
 
-def _updates(_: Setting, arm: ArmResults) -> str:
-    rounds = public_rounds(arm.runs[0])
+def _updates(rounds: list[Row]) -> str:
     asked, accepted, late = (sum(len(one.get(key, ())) for one in rounds) for key in ("selected", "returned", "late"))
-    return f"{accepted:,} accepted of {asked:,} asked for" * bool(rounds) + f"; {late:,} missed the deadline" * bool(
-        late
-    )
+    missed = f"; {late:,} missed the deadline" if late else ""
+    return f"{accepted:,} accepted of {asked:,} asked for{missed}" if rounds else ""
 
 
 def _in_seconds(seconds: float) -> str:
@@ -121,29 +121,30 @@ def _in_seconds(seconds: float) -> str:
 
 
 def _target_table(comparison: Comparison) -> ReportTable:
-    def spent(key: str, spell: Spelling, setting: Setting, arm: ArmResults) -> str:
-        """The mean of a round's `key`, in the round in which each seed first reaches the target."""
-        runs = [rounds for run in arm.runs if (rounds := run.rounds if key == "round" else public_rounds(run))]
-        if (target := _target(comparison, setting)) is None or not any(rounds[-1].get(key) for rounds in runs):
-            return ""
-        firsts = [rounds[first - 1] for rounds in runs if (first := setting.followed.first_round(rounds, target))]
-        if (value := estimate(record.get(key) for record in firsts)) is None:
-            return "never"
-        return spell(value.mean) + f" ({len(firsts)} of {len(runs)} seeds)" * (
-            len(firsts) < len(runs) and key == "round"
-        )
+    def cells(setting: Setting, arm: ArmResults) -> Cells:
+        score, target = setting.followed, _target(comparison, setting)
 
-    columns: dict[str, Column] = {
-        "Target": lambda setting, arm: setting.followed.text(_target(comparison, setting)) if arm.finished else "",
-        "Rounds to reach it": partial(spent, "round", decimals),
-        "Upload until then": partial(spent, "bytes_up", format_bytes),
-        "Simulated time until then": partial(spent, "simulated_seconds", _in_seconds),
-    }
+        def spent(key: str, spell: Spelling) -> str:
+            """The mean of a round's `key`, in the round in which each seed first reaches the target."""
+            runs = [rounds for run in arm.runs if (rounds := run.rounds if key == "round" else public_rounds(run))]
+            if target is None or not any(rounds[-1].get(key) for rounds in runs):
+                return ""
+            firsts = [rounds[first - 1] for rounds in runs if (first := score.first_round(rounds, target))]
+            some = f" ({len(firsts)} of {len(runs)} seeds)" if len(firsts) < len(runs) and key == "round" else ""
+            return spell(value.mean) + some if (value := estimate(one.get(key) for one in firsts)) else "never"
+
+        return {
+            "Target": score.text(target) if arm.finished else "",
+            "Rounds to reach it": spent("round", decimals),
+            "Upload until then": spent("bytes_up", format_bytes),
+            "Simulated time until then": spent("simulated_seconds", _in_seconds),
+        }
+
     names = listed([*dict.fromkeys(one.followed.name for one in comparison.settings if one.scored)], conjunction="or")
     caption = f"What it took until the first evaluated round with the target’s {names}, over the seeds that got there."
     if comparison.index.target_score is None:
         caption += f" The target is about 5% worse than the baseline’s mean final {names}."
-    return table_by_arm(comparison, "to-target", columns, caption)
+    return table_by_arm(comparison, "to-target", cells, caption)
 
 
 def _target(comparison: Comparison, setting: Setting) -> float | None:

@@ -1,11 +1,11 @@
 """The section on a study that leaves each site out in turn."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from fedley.report.blocks import Axis, Block, Plot, Row, score_axis
 from fedley.report.by_arm import data_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
-from fedley.report.formatting import NO_VALUE
 from fedley.report.outcomes import Outcome
 from fedley.report.statistics import Interval, over_seeds
 from fedley.report.table import ReportTable
@@ -33,32 +33,21 @@ def site_table(comparison: Comparison) -> Iterator[ReportTable]:
     """A row for each site that was left out, and a column for each method."""
     if not comparison.sites:
         return
-    labels, rows, breaks = comparison.index.arms, list[list[str]](), []
-    for setting in comparison.plotted:
-        score = setting.score
-        breaks.append(len(rows))
-        for site in comparison.sites:
-            if not (runs := [run for arm in setting.arms for run in _runs(setting, arm, site)]):
-                continue
-            cells = [setting.label * (len(rows) == breaks[-1])] * (len(comparison.plotted) > 1)
-            cells += [
-                str(site),
-                f"{runs[0].summary['test_samples']:,}",
-                score.number(_constant(setting, site)),
-            ]
+    labels, rows, several = comparison.index.arms, [], len(comparison.plotted) > 1
+    for setting, site in product(comparison.plotted, comparison.sites):
+        if runs := [run for arm in setting.arms for run in _runs(setting, arm, site)]:
+            score, cells = setting.score, [setting.label] * several
+            cells += [site, f"{runs[0].summary['test_samples']:,}", score.number(_constant(setting, site))]
             for arm in map(setting.arm, labels):
                 mean, ends = (arm and _at_site(setting, arm, site)) or (None, None)
-                cells.append(
-                    NO_VALUE if mean is None else score.number(mean) + (f" {score.ends(ends)}" if ends else "")
-                )
+                cells.append(score.number(mean) + (f" {score.ends(ends)}" if ends else ""))
             rows.append(cells)
-    header = [*["Setting"] * (len(comparison.plotted) > 1), "Site left out", "Samples", "Best constant", *labels]
+    header = [*["Setting"] * several, "Site left out", "Samples", "Best constant", *labels]
     caption = (
         f"{comparison.plotted[0].score.axis} on all the samples of a site that took no part in training, with 95% "
         "intervals. Best constant is what that site would score with one answer for everyone."
     )
-    numeric = range(len(header) - len(labels) - 2, len(header))
-    yield ReportTable(header, rows, caption, numeric, breaks[1:], "left-out")
+    yield ReportTable(header, rows, caption, range(several + 1, len(header)), name="left-out").grouped(several)
 
 
 def _constant(setting: Setting, site: str) -> float | None:

@@ -38,12 +38,8 @@ def tasks(comparison: Comparison) -> Iterator[Block]:
             title = "" if comparison.single else joined(arm.label, setting.label)
             for (task, stage), mean in np.ndenumerate(means):
                 name = stream.task_name(task) if stream and comparison.single else str(task)
-                yield {
-                    "panel": title,
-                    "task": name,
-                    "stage": str(stage),
-                    "mean": None if np.isnan(mean) else float(mean),
-                }
+                value = None if np.isnan(mean) else float(mean)
+                yield {"panel": title, "task": name, "stage": str(stage), "mean": value}
 
     if not (data := data_by_arm(comparison, rows)):
         return
@@ -52,15 +48,12 @@ def tasks(comparison: Comparison) -> Iterator[Block]:
     caption += " These are means over the seeds." * (comparison.seed_count > 1)
     yield Plot("tasks", caption, data, Axis("stage", "After stage"), Axis("task", "Task"), score_axis(score))
     if stream and comparison.single:
-        if (summary := comparison.single.summary).get("task_assays"):
-            by_task = zip(summary["task_scores"][-1], summary["task_chance"], summary["task_assays"], strict=True)
-            cells = [
-                [stream.task_name(at), percent(ap), percent(rate), f"{n:,}"] for at, (ap, rate, n) in enumerate(by_task)
-            ]
+        if labels := (summary := comparison.single.summary).get("task_assays"):
+            by_task = enumerate(zip(summary["task_scores"][-1], summary["task_chance"], labels, strict=True))
+            cells = [[stream.task_name(at), percent(ap), percent(rate), f"{n:,}"] for at, (ap, rate, n) in by_task]
+            header = ["Task", "Final AP", "Chance", f"{stream.output.title()}s scored"]
             caption = f"A task scores each {stream.output} of which its {stream.sample}s have both outcomes."
-            yield ReportTable(
-                ["Task", "Final AP", "Chance", f"{stream.output.title()}s scored"], cells, caption, (1, 2, 3)
-            )
+            yield ReportTable(header, cells, caption, (1, 2, 3))
         yield Folded("What each task holds", stream.task_table(30))
 
 

@@ -1,15 +1,14 @@
 """What a report says of differential privacy: the guarantee, and what lies outside it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import ROUND_CEILING, Context
 
 from fedley.core.text import counted
 from fedley.report.blocks import Axis, Block, Bullets, Paragraph
-from fedley.report.by_arm import Column, table_by_arm
+from fedley.report.by_arm import Cells, table_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.scores import Summary
 from fedley.report.sections.costs import trade_off
-from fedley.report.table import ReportTable
 
 _COVERED = (
     "The guarantee covers the global model’s shared weights after every round. It bounds what they tell of all the "
@@ -52,7 +51,8 @@ def privacy(comparison: Comparison) -> Iterator[Block]:
         note = " The runs differ in δ or in whom they protect, so an equal ε is not an equal guarantee: see the table."
         differ = len({(summary.get("delta"), _is_for_persons(summary)) for summary in private}) > 1
         yield trade_off(comparison, "privacy", Axis("epsilon", "Privacy loss ε", is_amount=True), note * differ)
-        yield _table(comparison)
+        caption = "The differential privacy of one run. Methods that are not listed give no guarantee."
+        yield table_by_arm(comparison, "privacy", _weakest, caption)
     if private:
         assumed = {key for summary in private for key in summary["assumes"]}
         of_clients = [summary for summary in private if not _is_for_persons(summary)]
@@ -96,25 +96,20 @@ def guarantee(summary: Summary) -> str:
     )
 
 
-def _table(comparison: Comparison) -> ReportTable:
-    def of_weakest(spell: Callable[[Summary], str]) -> Column:
-        def cell(_: Setting, arm: ArmResults) -> str:
-            private = [outcome.summary for outcome in arm.finished if outcome.summary.get("epsilon") is not None]
-            return spell(max(private, key=lambda summary: summary["epsilon"])) if private else ""
-
-        return cell
-
-    columns = {
-        "ε": of_weakest(lambda one: _rounded_up(one["epsilon"])),
-        "δ": of_weakest(lambda one: f"{one['delta']:g}"),
-        "Protects": of_weakest(lambda one: "a person" if _is_for_persons(one) else "a client"),
-        "Noise multiplier": of_weakest(lambda one: f"{one['privacy']['noise']:g}"),
-        "Clip": of_weakest(lambda one: f"{one['privacy']['clip']:g}"),
-        "Chance of being drawn": of_weakest(lambda one: f"{one['privacy']['sampling']:g}"),
-        "Rounds": of_weakest(lambda one: f"{one['total_rounds']:,}"),
+def _weakest(_: Setting, arm: ArmResults) -> Cells:
+    """The guarantee of the arm's run with the largest ε."""
+    if not (private := [one.summary for one in arm.finished if one.summary.get("epsilon") is not None]):
+        return {}
+    summary = max(private, key=lambda one: one["epsilon"])
+    return {
+        "ε": _rounded_up(summary["epsilon"]),
+        "δ": f"{summary['delta']:g}",
+        "Protects": "a person" if _is_for_persons(summary) else "a client",
+        "Noise multiplier": f"{summary['privacy']['noise']:g}",
+        "Clip": f"{summary['privacy']['clip']:g}",
+        "Chance of being drawn": f"{summary['privacy']['sampling']:g}",
+        "Rounds": f"{summary['total_rounds']:,}",
     }
-    caption = "The differential privacy of one run. Methods that are not listed give no guarantee."
-    return table_by_arm(comparison, "privacy", columns, caption)
 
 
 def _rounded_up(epsilon: float) -> str:

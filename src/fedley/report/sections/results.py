@@ -1,12 +1,11 @@
 """The sections on the final scores: who leads, by how much, and in which settings."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 from fedley.core.text import counted
 from fedley.report import findings
 from fedley.report.blocks import Axis, Block, Bullets, Folded, Paragraph, Plot, Row, Tiles, score_axis
-from fedley.report.by_arm import Column, data_by_arm, joined, table_by_arm
+from fedley.report.by_arm import Cells, data_by_arm, joined, table_by_arm
 from fedley.report.caveats import caveats, flagged
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.formatting import NO_VALUE, listed, one_line, percent, setting_name, setting_value, settings_text
@@ -36,12 +35,7 @@ def opening(comparison: Comparison) -> Iterator[Block]:
         (summary,), first = comparison.summaries, comparison.settings[0].score
         shown = [first, *(score for score in defined_scores(summary) if score.key != first.key)]
         shown = [score for score in shown if summary.get(score.key) is not None]
-        yield Tiles(
-            [
-                (one.title, one.text(summary[one.key]), _own_interval(one, summary), _meaning(comparison, one, summary))
-                for one in shown
-            ]
-        )
+        yield Tiles([_tile(comparison, score, summary) for score in shown])
         if any((summary.get("intervals") or {}).values()):
             yield Paragraph(_RUN_INTERVALS, "caption")
         aware = summary.get("task_aware") or {}
@@ -72,29 +66,28 @@ def scores(comparison: Comparison) -> Iterator[Block]:
 
 def scores_table(comparison: Comparison, *, brief: bool = False) -> ReportTable:
     """Every score of every arm. The `brief` form has the paired difference in place of the interval."""
-    main, *others = comparison.scores
-
-    def seeds(setting: Setting, arm: ArmResults) -> str:
-        is_whole = setting.auto_seeds and len(arm.finished) == len(arm.outcomes)
-        return f"{len(arm.finished)}" + f" of {len(arm.outcomes)}" * (not is_whole)
-
-    settings, count = comparison.settings, comparison.seed_count
+    (main, *others), settings, count = comparison.scores, comparison.settings, comparison.seed_count
     uneven = any(len(arm.finished) != count * (len(one.folds) or 1) for one in settings for arm in one.arms)
-    columns: dict[str, Column] = {"Runs" if any(one.folds for one in settings) else "Seeds": seeds} if uneven else {}
-    columns[main.axis] = partial(_score_cell, main)
-    if not brief:
-        columns["95% interval"] = lambda setting, arm: _interval(setting, arm.estimate(main.key), main)
-    columns["Chance (%)"] = lambda _, arm: main.number(one.mean) if (one := arm.estimate(f"{main.key}_chance")) else ""
-    columns |= {score.axis: partial(_score_cell, score) for score in others}
+    repeats = "Runs" if any(one.folds for one in settings) else "Seeds"
+    gain = f"{'Change from' if main.lower_is_better else 'Gain on'} {comparison.index.baseline}"
+
+    def cells(setting: Setting, arm: ArmResults) -> Cells:
+        is_whole = setting.auto_seeds and len(arm.finished) == len(arm.outcomes)
+        return {
+            repeats: f"{len(arm.finished)}" + f" of {len(arm.outcomes)}" * (not is_whole) if uneven else "",
+            main.axis: _score_cell(main, setting, arm),
+            "95% interval": "" if brief else _interval(setting, arm.estimate(main.key), main),
+            "Chance (%)": main.number(chance.mean) if (chance := arm.estimate(f"{main.key}_chance")) else "",
+            **{score.axis: _score_cell(score, setting, arm) for score in others},
+            gain: _difference_cell(setting.score, setting, arm) if brief else "",
+        }
+
     caption = _caption(comparison, "Final scores", comparison.scores)
     if any(summary.get(f"{main.key}_chance") is not None for summary in comparison.summaries):
         caption += " Chance is the positive rate, which is the AP of a constant score."
-    if brief:
-        title = f"{'Change from' if main.lower_is_better else 'Gain on'} {comparison.index.baseline}"
-        columns[title] = lambda setting, arm: _difference_cell(setting.score, setting, arm)
-        if comparison.repeats > 1 and len(comparison.index.arms) > 1:
-            caption += f" Differences in {ranked_by(comparison.settings)} are paired, with their 95% interval."
-    return table_by_arm(comparison, "scores", columns, caption)
+    if brief and comparison.repeats > 1 and len(comparison.index.arms) > 1:
+        caption += f" Differences in {ranked_by(settings)} are paired, with their 95% interval."
+    return table_by_arm(comparison, "scores", cells, caption)
 
 
 def failures(comparison: Comparison) -> Iterator[ReportTable]:
@@ -116,22 +109,19 @@ def differences(comparison: Comparison) -> Iterator[Block]:
             low, high = setting.interval(gap, main, paired=True) or (None, None)
             yield {"mean": gap.mean, "low": low, "high": high}
 
+    def cells(setting: Setting, arm: ArmResults) -> Cells:
+        gap, shown = _difference(setting.score, setting, arm), comparison.scores[:_MOST_SCORES]
+        gaps = {score.axis.replace("(%)", "(points)"): _difference_cell(score, setting, arm) for score in shown}
+        return {f"{comparison.repeat.title()}s": str(gap.count) if gap else "", **gaps}
+
     caption = f"Each method minus {comparison.index.baseline}, paired by {comparison.repeat}"
     if comparison.repeats > 1:
         caption += ", with 95% intervals that are not widened for the number of comparisons"
-        x = score_axis(
-            main, title=f"Difference in {main.name}" + " (points)" * main.percent + " ↓" * main.lower_is_better
-        )
+        title = f"Difference in {main.name}" + " (points)" * main.percent + " ↓" * main.lower_is_better
+        x, y = score_axis(main, title=title), Axis("method", is_shared=True)
         data, zeros = data_by_arm(comparison, rows), {setting.label: [0] for setting in comparison.plotted}
-        yield Plot("differences", f"{caption}.", data, x, Axis("method", is_shared=True), "points", guides=zeros)
-    columns: dict[str, Column] = {
-        f"{comparison.repeat.title()}s": lambda setting, arm: (
-            str(gap.count) if (gap := _difference(setting.score, setting, arm)) else ""
-        )
-    }
-    for score in comparison.scores[:_MOST_SCORES]:
-        columns[score.axis.replace("(%)", "(points)")] = partial(_difference_cell, score)
-    yield table_by_arm(comparison, "differences", columns, f"{caption}.")
+        yield Plot("differences", f"{caption}.", data, x, y, "points", guides=zeros)
+    yield table_by_arm(comparison, "differences", cells, f"{caption}.")
 
 
 def sweep(comparison: Comparison) -> Iterator[Plot]:
@@ -151,10 +141,8 @@ def sweep(comparison: Comparison) -> Iterator[Plot]:
             yield {"panel": others(setting), "value": value, "mean": result.mean, "sd": result.sd}
 
     if len(set(map(others, comparison.plotted))) < len(comparison.plotted):
-        name, spread = (
-            one_line(setting_name(along)),
-            f": the mean over {comparison.repeat}s, and one standard deviation",
-        )
+        name = one_line(setting_name(along))
+        spread = f": the mean over {comparison.repeat}s, and one standard deviation"
         caption = f"Final {score.name} against {name}{spread * (comparison.repeats > 1)}."
         yield Plot("sweep", caption, data_by_arm(comparison, rows), Axis("value", name), score_axis(score), "lines")
 
@@ -167,8 +155,9 @@ def _difference(score: Score, setting: Setting, arm: ArmResults) -> Estimate | N
     return arm.less(setting.baseline, score.key) if setting.baseline and arm is not setting.baseline else None
 
 
-def _own_interval(score: Score, summary: Summary) -> str:
-    return score.ends(ends) if (ends := (summary.get("intervals") or {}).get(score.key)) else ""
+def _tile(comparison: Comparison, score: Score, summary: Summary) -> tuple[str, str, str, str]:
+    interval = score.ends(ends) if (ends := (summary.get("intervals") or {}).get(score.key)) else ""
+    return score.title, score.text(summary[score.key]), interval, _meaning(comparison, score, summary)
 
 
 def _meaning(comparison: Comparison, score: Score, summary: Summary) -> str:

@@ -1,13 +1,14 @@
 """The sections on what the runs were given: assumptions, data, tuning and settings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
+from fedley.core.config import flatten
 from fedley.core.settings import EXECUTION_KEYS
 from fedley.report.blocks import Axis, Block, Bullets, Paragraph, Plot
 from fedley.report.comparison import Comparison
-from fedley.report.formatting import NO_VALUE, assumption_name, flattened, setting_name, setting_value, settings_text
+from fedley.report.formatting import NO_VALUE, assumption_name, setting_name, setting_value, settings_text
+from fedley.report.merging import agreed
 from fedley.report.sections.results import ranked_by
 from fedley.report.statistics import evenly_spaced
 from fedley.report.stream_summary import StreamSummary
@@ -26,13 +27,9 @@ def assumptions(comparison: Comparison) -> Iterator[Block]:
     for outcome in comparison.study.outcomes:
         if "assumes" in outcome.summary:
             assumed[outcome.entry.arm] |= dict.fromkeys((outcome.summary["assumes"] or {}).items())
-    rows: list[list[str]] = []
-    breaks = []
-    for label, needs in assumed.items():
-        breaks.append(len(rows))
-        rows += [["" if at else label, assumption_name(key), text] for at, (key, text) in enumerate(needs)]
+    rows = [[label, assumption_name(key), text] for label, needs in assumed.items() for key, text in needs]
     caption = "What a method needs beyond FedAvg, as its parts declare it. One that is not listed needs nothing more."
-    yield ReportTable(["Method", "Assumes", "In what way"], rows, caption, breaks=set(breaks) - {0}, name="assumptions")
+    yield ReportTable(["Method", "Assumes", "In what way"], rows, caption, name="assumptions").grouped(1)
     if assumed and not rows:
         yield Paragraph("Nothing beyond what FedAvg needs.")
 
@@ -67,12 +64,8 @@ def tuning(comparison: Comparison) -> Iterator[Block]:
         rows.append([*point, tuned.arm, *tested, chosen, trials])
     caption = f"What tuning chose, by {ranked_by(comparison.settings)} on validation data."
     caption += f" {NO_VALUE} marks a trial that diverged or failed."
-    yield ReportTable(
-        [*map(setting_name, varied), "Method", *["For"] * by_fold, "Chosen", "Validation scores"],
-        rows,
-        caption,
-        name="tuning",
-    )
+    header = [*map(setting_name, varied), "Method", *["For"] * by_fold, "Chosen", "Validation scores"]
+    yield ReportTable(header, rows, caption, name="tuning")
 
 
 def settings(comparison: Comparison) -> Iterator[Block]:
@@ -82,18 +75,18 @@ def settings(comparison: Comparison) -> Iterator[Block]:
     configs, recipes = defaultdict(list), {}
     for outcome in outcomes:
         if outcome.run:
-            config, label = flattened(outcome.run.config), outcome.entry.arm
+            config, label = flatten(outcome.run.config), outcome.entry.arm
             hidden = unshown | _SET_BY_A_STREAM_FILE if config.get("stream") else unshown
             configs[label].append({key: value for key, value in config.items() if key not in hidden})
             recipes[label] = outcome.summary.get("method", label)
     if not configs:
         return
-    shared = _agreed([config for each in configs.values() for config in each])
+    shared = agreed([config for each in configs.values() for config in each])
     yield Bullets([settings_text({key: value}) for key, value in shared.items()], "columns")
     rows = [(f"Varied: {setting_name(key)}", ", ".join(map(setting_value, one))) for key, one in index.varied.items()]
     for label, each in configs.items():
         own = {} if recipes[label] == label else {"method": recipes[label]}
-        if own := own | {key: value for key, value in _agreed(each).items() if key not in shared}:
+        if own := own | {key: value for key, value in agreed(each).items() if key not in shared}:
             rows.append((label, settings_text(own)))
     versions = (", ".join(map(" ".join, one.summary.get("versions", {}).items())) for one in outcomes)
     rows += [("Versions", text) for text in dict.fromkeys(versions) if text]
@@ -120,7 +113,3 @@ def _partition_plots(stream: StreamSummary, *, with_orders: bool) -> Iterator[Pl
     if with_orders and len(stream.tasks) > 1:
         caption, stages = "The task that each client works on in each stage.", {x: str(x) for x in range(stream.stages)}
         yield heat_map("task-orders", caption, "stage", stages, stream.orders, Axis("task", "Task"))
-
-
-def _agreed(configs: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {key: value for key, value in configs[0].items() if all(key in one and one[key] == value for one in configs)}

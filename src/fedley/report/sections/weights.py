@@ -1,12 +1,12 @@
 """The section on the weights that the server gave the clients."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fedley.records.run import Run
 from fedley.report.blocks import Axis, Block, Plot, Row
-from fedley.report.by_arm import Column, data_by_arm, joined, table_by_arm
+from fedley.report.by_arm import Cells, data_by_arm, joined, table_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.formatting import decimals
 from fedley.report.outcomes import public_rounds
@@ -40,11 +40,8 @@ def weights(comparison: Comparison) -> Iterator[Block]:
         return
 
     def points(setting: Setting, arm: ArmResults) -> Iterator[Row]:
-        run, title, heard = (
-            arm.runs[0],
-            "" if comparison.single else joined(arm.label, setting.label),
-            defaultdict(list),
-        )
+        run, heard = arm.runs[0], defaultdict(list)
+        title = "" if comparison.single else joined(arm.label, setting.label)
         for cohort in cohorts[run] if comparison.single or run in reweighted else ():
             for client, *pair in cohort:
                 heard[client].append(pair)
@@ -53,9 +50,10 @@ def weights(comparison: Comparison) -> Iterator[Block]:
             share, weight = map(fmean, zip(*heard[client], strict=True))
             yield {"panel": title, "kind": kinds.get(client, "sound"), "share": share, "weight": weight}
 
-    def bad_weights(run: Run) -> Iterator[float]:
-        bad = _bad_clients(run)
-        return (len(cohort) * weight for cohort in cohorts[run] for client, _, weight in cohort if client in bad)
+    def cells(_: Setting, arm: ArmResults) -> Cells:
+        runs = [_means(run, cohorts[run]) for run in arm.runs]
+        means = {title: estimate(run[title] for run in runs) for title in (runs[0] if runs else ())}
+        return {title: decimals(one.mean, 2) if one else "" for title, one in means.items()}
 
     caption = (
         "Each client’s weight against its share of the round’s data, as means over the rounds of the first seed. "
@@ -67,13 +65,7 @@ def weights(comparison: Comparison) -> Iterator[Block]:
     if comparison.single:
         data = [{"note": title, **row} for key, title in _NOTES.items() for row in curve_points([*cohorts], key)]
         yield Plot("fedlbw", "FedLBW’s notes in each round.", data, ROUND, Axis("mean"), series="note")
-    columns = {
-        "Concentration": _mean(lambda run: (len(one) * sum(w**2 for _, _, w in one) for one in cohorts[run])),
-        "Loss ratio δ": _mean(lambda run: (one.get("notes", {}).get("fedlbw.delta") for one in run.rounds)),
-        "Bad clients’ weight": _mean(bad_weights),
-        "Spearman": _mean(lambda run: (one.get("notes", {}).get("fedlbw.spearman") for one in run.rounds)),
-    }
-    yield table_by_arm(comparison, "weights", columns, _MEANINGS)
+    yield table_by_arm(comparison, "weights", cells, _MEANINGS)
 
 
 def _cohorts(run: Run) -> Iterator[Cohort]:
@@ -93,11 +85,13 @@ def _bad_clients(run: Run) -> dict[int, str]:
     return dict.fromkeys(bad.get("noisy", ()), "noisy labels") | dict.fromkeys(bad.get("rogue", ()), "sends noise")
 
 
-def _mean(values_of: Callable[[Run], Iterable[float | None]]) -> Column:
-    """The mean over the seeds of each run's mean."""
-
-    def cell(_: Setting, arm: ArmResults) -> str:
-        result = estimate(own.mean for run in arm.runs if (own := estimate(values_of(run))))
-        return decimals(result.mean, 2) if result else ""
-
-    return cell
+def _means(run: Run, cohorts: Sequence[Cohort]) -> dict[str, float | None]:
+    """A run's entries in the table, as means over its rounds."""
+    bad, notes = _bad_clients(run), [record.get("notes", {}) for record in run.rounds]
+    values = {
+        "Concentration": [len(one) * sum(weight**2 for _, _, weight in one) for one in cohorts],
+        "Loss ratio δ": [one.get("fedlbw.delta") for one in notes],
+        "Bad clients’ weight": [len(one) * weight for one in cohorts for client, _, weight in one if client in bad],
+        "Spearman": [one.get("fedlbw.spearman") for one in notes],
+    }
+    return {title: found.mean if (found := estimate(own)) else None for title, own in values.items()}
