@@ -7,6 +7,7 @@ from fedley.records.study import Tuned
 from fedley.report.sections import results
 from fedley.report.table import ReportTable, Strong
 from fedley.report.table_files import latex, markdown
+from fedley.reproductions import PRESETS
 
 ARMS = {"a": [0.5, 0.6, 0.7], "b": [0.54, 0.65, 0.76]}
 
@@ -81,7 +82,7 @@ def test_markdown_keeps_names_as_text():
 
 def test_latex_spells_every_symbol_that_fedley_writes():
     source = Path(fedley.__file__).parent
-    files = [*source.glob("report/**/*.py"), *source.glob("papers/presets/*.toml")]
+    files = [*source.glob("report/**/*.py"), *PRESETS.values()]
     symbols = {each for file in files for each in file.read_text(encoding="utf-8") if not each.isascii()}
     assert [each for each in symbols if not latex(ReportTable(["a"], [[each]])).isascii()] == []
 
