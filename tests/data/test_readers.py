@@ -265,10 +265,22 @@ def save_pairs(folder, first, second, masks):
     ("first", "second", "masks"),
     [
         ("north/train/images/{}.jpg", "north/train/masks/{}.png", 255),
-        ("bilder/train/{}.png", "umrisse/train/{}.png", 1),
-        ("scans/s{}.png", "gt/s{}_mask.jpg", 255),
         ("images/{}.png", "labels/{}.png", 0),
+        ("train_images/{}_training.png", "train_masks/{}_mask.gif", 1),
+        ("Images/test/{}.png", "Ground Truth/test/{}_segmentation.png", 1),
+        ("JPEGImages/{}.jpg", "SegmentationClass/{}.png", 1),
     ],
+)
+@pytest.mark.parametrize("sites", [None, True])
+def test_masks_are_paired_with_their_pictures(tmp_path, first, second, masks, sites):
+    save_pairs(tmp_path, first, second, masks)
+    (partition,) = contents(tmp_path, sites=sites).partitions
+    assert [[file.path.name[0] for file in pair] for pair in partition.content] == [[at, at] for at in "0123"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "masks"),
+    [("bilder/train/{}.png", "umrisse/train/{}.png", 1), ("scans/s{}.png", "gt/s{}_mask.jpg", 255)],
 )
 @pytest.mark.parametrize("sites", [None, True])
 def test_masks_are_no_class(tmp_path, first, second, masks, sites):

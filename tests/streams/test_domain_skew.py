@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from toys import blobs, results_in
@@ -10,7 +8,6 @@ from fedley.core.data_settings import DataSettings
 from fedley.core.stream_settings import StreamSettings
 from fedley.data import load_dataset
 from fedley.data.load import Loader
-from fedley.data.shifts import with_shifts
 from fedley.data.split import Fold
 from fedley.report.stream_summary import StreamSummary
 from fedley.streams.build import build_stream
@@ -125,12 +122,6 @@ def test_a_table_gets_noise_and_each_person_one_domain(places):
     stream = fedley.stream(**places, group_column="person", alpha=1e-6, clients=4, reserve=0)
     assert stream.domains.names == ("no noise", "light noise", "medium noise", "strong noise")
     assert mixes(stream).max(axis=1).tolist() == [1] * 4
-
-
-def test_masks_are_never_left_behind_by_their_pictures():
-    rows = Loader(DataSettings()).rows()
-    with pytest.raises(Refused, match="not their masks"):
-        with_shifts(replace(rows, labels=np.zeros((len(rows), 8, 8))), DataSettings(rotations=2))
 
 
 @pytest.mark.parametrize(

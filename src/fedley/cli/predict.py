@@ -4,8 +4,9 @@ import csv
 import io
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,26 +25,38 @@ Target = Annotated[str | None, typer.Option(help="module:Class, if your own targ
 def predict(
     run: FinishedRun,
     data: Annotated[str, typer.Argument(help="A table, pictures, texts, arrays or a named data set's test split.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Standard output if unset.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Standard output if unset. For segmentation, a folder for the masks."),
+    ] = None,
     client: Client = None,
     encoding: Annotated[str | None, typer.Option(help="A text file's encoding, in place of detection.")] = None,
     model: Model = None,
     predictor: Predictor = None,
     target: Target = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add a column for each class.")] = False,
+    max_tokens: Annotated[int, typer.Option(help="For generation, the longest answer.")] = 256,
 ) -> None:
     """Apply a finished run to new data."""
 
     if out is not None and out.exists() and Path(data).exists() and out.samefile(data):
         raise Refused(f"--out would overwrite the data, {data}. Choose another file.")
-    require_suffix(out, "--out", "CSV")
 
     from fedley.runs.trained import load
 
     trained = load(run, model=model, predictor=predictor, target=target)
-    found = trained.predict(data, client, encoding)
-    if probabilities and found.values is not None:
-        raise Refused("This run predicts a number, so it has no probabilities. Leave --probabilities out.")
+    if trained.target != "segmentation":
+        require_suffix(out, "--out", "CSV")
+    elif out is None or out.suffix.lower() == ".csv" or out.is_file():
+        raise Refused("This run predicts masks, which are written as PNG files. Name a folder for them with --out.")
+    found = trained.predict(data, client, encoding, max_tokens)
+    if probabilities and not found.probabilities.shape[1]:
+        predicts = {"generation": "a text", "segmentation": "masks"}.get(trained.target, "a number")
+        raise Refused(f"This run predicts {predicts}, so it has no probabilities. Leave --probabilities out.")
+    if found.masks is not None and out is not None:
+        tell(found.notes)
+        _write_masks(out, found.names, found.masks)
+        return
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     words = {"sample": found.names, **({"smiles": found.smiles} if found.smiles else {})}
@@ -53,7 +66,7 @@ def predict(
     else:
         words["prediction"] = found.labels
     # Yes-or-no labels are not alternatives, so there is no one confidence, and their probabilities are the result.
-    confidence = ["confidence"] if found.values is None and trained.target != "multilabel" else []
+    confidence = ["confidence"] if found.probabilities.shape[1] and trained.target != "multilabel" else []
     by_class = [f"p({name})" for name in trained.classes] if probabilities or trained.target == "multilabel" else []
     writer.writerow([*words, *confidence, *map(spreadsheet_text, by_class)])
     for cells, row in zip(zip(*words.values(), strict=True), found.probabilities, strict=True):
@@ -68,5 +81,22 @@ def predict(
         write_file(out, text.getvalue())
     commonest = (f"{label or 'no positive'} ({count:,})" for label, count in Counter(found.labels).most_common())
     spread = some_of(commonest) if found.values is None else f"{found.values.min():g} to {found.values.max():g}"
-    tell([f"Predicted {counted(len(found.labels), 'sample')}: {spread}."])
+    tell([f"Predicted {counted(len(found.labels), 'sample')}" + f": {spread}" * (trained.target != "generation") + "."])
     point_to("Predictions", out)
+
+
+def _write_masks(folder: Path, names: Sequence[str], masks: Sequence[Any]) -> None:
+    """Each is named like its picture. No file is replaced, since it could be a picture or a true mask."""
+    from PIL import Image
+
+    # A name in an archive may lead out of its folder.
+    paths = [folder.joinpath(*(part for part in Path(name).parts if part != "..")) for name in names]
+    stems = Counter(path.with_suffix("") for path in paths)
+    paths = [Path(f"{path if stems[path.with_suffix('')] > 1 else path.with_suffix('')}.png") for path in paths]
+    if taken := [path for path in paths if path.exists()]:
+        raise Refused(f"The masks would replace {some_of(taken, 3)}. Give --out a new folder.")
+    for path, mask in zip(paths, masks, strict=True):
+        with writing(path):
+            Image.fromarray(mask).save(path)
+    tell([f"Predicted {counted(len(masks), 'mask')}."])
+    point_to("Masks", folder)

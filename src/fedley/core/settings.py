@@ -17,10 +17,13 @@ FUNCTION_KEYS = {"loss": (), "optimizer": ("sgd", "adam", "adamw"), "augment": (
 class ModelSettings(FrozenSettings):
     model: str = Field("mlp", description="A model's name, module:function, or hf:OWNER/NAME or a folder to fine-tune.")
     trainable: Literal["all", "head", "lora"] = Field(
-        "all", description="What trains in a pretrained model: all, its head, or lora adapters and the head."
+        "all",
+        description="What trains in a pretrained model: all, its head, or lora adapters, as in generation.",
     )
     lora_rank: int = Field(8, ge=1, le=1024, description="The rank of each LoRA adapter.")
-    norm: Literal["batch", "group"] = Field("batch", description="The ResNets' normalisation: batch or group.")
+    norm: Literal["batch", "group"] = Field(
+        "batch", description="The ResNets' and the U-Net's normalisation: batch or group."
+    )
     method: str = Field("fedavg", description="Parts joined by +, each a name or module:Class.")
     generator: str = Field("gaussian", description="The source of synthetic samples, for parts that use them.")
     memory: int = Field(200, ge=0, description="The real samples that a client may keep, for parts that replay.")
@@ -39,7 +42,7 @@ class TrainingSettings(FrozenSettings):
     rounds: int = Field(20, ge=1, description="Rounds in each stage.")
     epochs: int = Field(1, ge=1, description="Passes over a client's data each round.")
     local_steps: int | None = Field(None, ge=1, description="Steps a client takes each round, in place of epochs.")
-    batch_size: int = Field(32, ge=1, description="Samples in a local step.")
+    batch_size: int = Field(32, ge=1, description="Samples in a local step; 8 for generation and segmentation.")
     full_batches: bool = Field(
         False, description="With local_steps, fill each batch from the next pass, so that all clients do equal work."
     )
@@ -65,7 +68,7 @@ class TrainingSettings(FrozenSettings):
     augment: str = Field(
         "none",
         description="none, crop (a random shift by up to an eighth), crop-flip (also mirrored at random), or "
-        "module:name of an augment(inputs).",
+        "module:name of an augment(inputs), or for segmentation an augment(inputs, masks).",
     )
     trainer: Literal["auto", "eager", "stacked", "compiled"] = Field(
         "auto", description="What takes the local steps: auto (the fastest that fits), eager, stacked or compiled."

@@ -29,6 +29,10 @@ from fedley.data.text.lists import as_texts, holds_texts
 
 def array_rows(name: str, chosen: Splits[SampleArrays], settings: DataSettings) -> Rows:
     parts = [partition.content for partition in chosen.partitions]
+    if len(getattr(parts[0].y, "shape", ())) > 2:
+        from fedley.data.mask_rows import array_mask_rows
+
+        return array_mask_rows(name, chosen, settings)
     table, sizes = label_table(parts, settings.target), [length(part.x, part.x_name) for part in parts]
 
     if settings.inputs == "text" or holds_texts(parts[0].x):

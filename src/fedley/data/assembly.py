@@ -117,6 +117,8 @@ def _summary(rows: Rows, fitted: Preprocessor, target: Target) -> Iterator[str]:
     inputs = {"text": ", each a text", "molecules": ""}.get(schema.inputs)
     if schema.inputs == "tokens":
         inputs = f", sequences of {counted(schema.shape[0], 'token id')}"
+    if schema.has_masks and not schema.resized:
+        inputs = f", pictures that train in crops of {schema.shape[1]}×{schema.shape[2]}"
     inputs = f", {describe_shape(schema.shape or fitted.input_shape)}" if inputs is None else inputs
     noun, origin = "molecules" if rows.graphs else "samples", f" ({rows.held_out})" * bool(rows.held_out)
     yield f"{len(rows) - tested:,} training and {tested:,} test {noun}{origin}{inputs}."

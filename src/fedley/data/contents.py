@@ -18,14 +18,21 @@ from fedley.data.partitions import Partition, as_test_data, by_path
 from fedley.data.sources import classify, holds_data_files, tables_among
 from fedley.data.text.files import text_files
 from fedley.data.tiny_imagenet import as_class_folders
+from fedley.targets import Segmentation
 
-_CALLED = {"table": "a table", "arrays": "arrays", "pictures": "folders of pictures", "texts": "folders of texts"}
+_CALLED = {
+    "table": "a table",
+    "arrays": "arrays",
+    "pictures": "folders of pictures",
+    "texts": "folders of texts",
+    "masks": "pictures with masks",
+}
 
 
 @dataclass(frozen=True)
 class Contents:
     name: str
-    kind: Literal["table", "arrays", "pictures", "texts"]
+    kind: Literal["table", "arrays", "pictures", "texts", "masks"]
     partitions: list[Partition[Any]]
     notes: list[str] = field(default_factory=list)
 
@@ -130,12 +137,14 @@ def _pictures(
     name: str, members: Sequence[Member], pictures: Sequence[Member], settings: DataSettings, sites: bool
 ) -> Contents:
     from fedley.data.class_folders import folder_partitions, has_class_folders
-    from fedley.data.masks import refuse_masks
+    from fedley.data.masks import mask_partitions, refuse_masks
     from fedley.data.tables.picture_list import PictureIndex, find_lists, folders_are_labels, listed_pictures
 
     if arranged := as_class_folders(members):
         return Contents(TINY_IMAGENET, "pictures", folder_partitions(arranged, sites))
     notes = left_out_notes(members, pictures)
+    if not settings.label and (paired := mask_partitions(pictures, sites)):
+        return Contents(name, "masks", paired, notes)
     if tables := tables_among(members):
         inside = without_wrappers([*tables, *pictures])
         index = PictureIndex(inside[len(tables) :])
@@ -151,4 +160,8 @@ def _pictures(
                 f"{pictures[0].path}. Add a column of their names, or give the table alone as --data."
             )
     refuse_masks(name, pictures)
+    if settings.target == Segmentation.name:
+        raise Refused(
+            f"{name} has no folders images and masks side by side, whose files have the same names. Add them."
+        )
     return Contents(name, "pictures", folder_partitions(pictures, sites), notes)

@@ -59,8 +59,13 @@ def row_hashes(inputs: Inputs) -> NDArray[np.uint64]:
             hashes = scrambled(hashes ^ column)
         return hashes
     assert isinstance(inputs, np.ndarray)
-    contents = (row.strip() if isinstance(row, str) else row.tobytes() for row in inputs)
-    return np.fromiter(map(hash, contents), np.int64, len(inputs)).view(np.uint64)
+    return np.fromiter(map(hash, map(_content, inputs)), np.int64, len(inputs)).view(np.uint64)
+
+
+def _content(sample: Any) -> object:
+    if isinstance(sample, tuple):  # a conversation, whose prompt may recur with another answer
+        return sample[:-1]
+    return sample.strip() if isinstance(sample, str) else sample.tobytes()
 
 
 def _sample_hashes(rows: Rows) -> NDArray[np.uint64]:

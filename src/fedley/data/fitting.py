@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fedley.core.errors import Refused
 from fedley.core.sums import FEWEST, Sums
 from fedley.data import limits, tokens
+from fedley.data.backbones.tokenizer import LANGUAGE_MODEL
 from fedley.data.histograms import WILD, Floats, blocks_of, find_spread, histograms
 from fedley.data.labels import natural_order
 from fedley.data.preprocessor import LARGEST, Preprocessor
@@ -144,6 +145,10 @@ def _by_input(fitted: Preprocessor, width: int) -> tuple[Floats, NDArray[np.floa
 
 def learn(schema: Schema, ask: Ask) -> Preprocessor:
     """All of a preprocessor but its mean and std."""
+    if schema.generates and not schema.tokenizer:
+        raise Refused(
+            f"Generation needs a language model, such as --model hf:{LANGUAGE_MODEL}, and a method that tunes it."
+        )
     fitted = Preprocessor(data=schema)
     columns = sum(column.width for column in schema.features if column.kind == "number")
     if schema.inputs in ("features", "sequence") and schema.dtype == "float32":
@@ -209,6 +214,8 @@ def with_scaling(fitted: Preprocessor, ask: Ask) -> Preprocessor:
     schema = fitted.data
     if schema.inputs == "molecules":  # standardising would blow a fingerprint's rare bits up
         return fitted.but(mean=(0.0,) * schema.shape[0], std=(1.0,) * schema.shape[0])
+    if schema.generates:  # sums of its token ids would tell of a site's texts, and nothing uses them
+        return fitted.but(mean=(0.0,), std=(1.0,))
     if schema.inputs == "table" and not len(fitted.is_number):
         raise Refused(
             f"There is no column to learn from: each has one value, or only categories that are in fewer than {FEWEST} "

@@ -1,6 +1,6 @@
 """The kinds of input: features, pictures, sequences, token ids and texts, and which of them an array holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from fedley.core.data_settings import USUAL_BACKBONE_PIXELS, DataSettings
 from fedley.core.errors import Refused
 from fedley.core.text import counted
 from fedley.data import limits
+from fedley.data.chat import Conversation, answered, prompt_of
 from fedley.data.rows import Rows
 from fedley.data.schema import InputKind
 from fedley.targets import find_target
@@ -103,6 +104,15 @@ def with_texts(rows: Rows, texts: Sequence[str] | NDArray[Any], **more: Any) -> 
     rows = replace(rows, inputs=np.array(texts, object), schema=rows.schema.but(inputs="text", **more))
     note = f"Left out {counted(len(rows) - len(kept), 'sample')} with no text."
     return rows.only(kept).noting(*[note] * (len(kept) < len(rows)))
+
+
+def with_conversations(rows: Rows, conversations: Iterable[Conversation]) -> Rows:
+    """The rows in which a prompt comes before the last answer, with their messages up to that answer as inputs."""
+    said = np.fromiter(map(answered, conversations), object, len(rows))
+    if not len(kept := np.flatnonzero([bool(prompt_of(each)) for each in said])):
+        raise Refused(f"No answer in {rows.name} has a prompt before it. Check --text-column and --label.")
+    note = f"Left out {counted(len(rows) - len(kept), 'sample')} with no prompt."
+    return replace(rows, inputs=said).only(kept).noting(*[note] * (len(kept) < len(rows)))
 
 
 def require_classes(name: str, asked: str) -> None:

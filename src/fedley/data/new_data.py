@@ -17,10 +17,12 @@ from fedley.core.text import counted
 from fedley.data.array_files import read_npy, read_npz
 from fedley.data.array_keys import key_to_predict_on
 from fedley.data.arrays import as_inputs, as_numbers, as_pictures, holds_pictures
+from fedley.data.chat import USER, prompt_of
 from fedley.data.graphs import Graphs
 from fedley.data.inputs import describe_shape
 from fedley.data.leaf import leaf_partitions
 from fedley.data.load import Loader
+from fedley.data.masks import is_mask
 from fedley.data.members import Member, left_out_notes, opened
 from fedley.data.memory import is_table, is_torch_dataset, samples_of
 from fedley.data.molecules.columns import SMILES, fault_notes, find_smiles, read_smiles
@@ -37,6 +39,7 @@ from fedley.data.sources import Source, classify, holds_data_files, locate, loca
 from fedley.data.split import Fold
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.cells import Cells
+from fedley.data.tables.conversations import as_conversation, holds_messages, read_conversations, usual_prompts
 from fedley.data.tables.files import read_tables
 from fedley.data.tables.numbers import is_text
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
@@ -63,28 +66,40 @@ class NewData:
     notes: list[str] = field(default_factory=list)
     graphs: Graphs | None = None
     smiles: tuple[str, ...] | None = None
+    #: For segmentation, the height and width at which each picture was given.
+    sizes: Sequence[tuple[int, ...]] = ()
 
     def noting(self, notes: Sequence[str]) -> "NewData":
         return replace(self, notes=[*notes, *self.notes])
 
 
 def read_new_data(given: object, fitted: Preprocessor, encoding: str | None = None) -> NewData:
-    """Its inputs are in the form of the run's `Split.inputs`. `encoding` is that of text files."""
+    """Its inputs are in the form of the run's `Split.inputs`. `encoding` is that of text files.
+
+    For generation they are conversations instead, and for segmentation a list of pictures.
+    """
     found, schema = _Reader(fitted.data, encoding).read(given), fitted.data
     names = tuple(found.names or map(str, range(1, len(found.inputs) + 1)))
     notes = list(found.notes)
+    if schema.generates:
+        said = [prompt_of(((USER, x.strip()),) * bool(x.strip()) if isinstance(x, str) else x) for x in found.inputs]
+        if empty := [name for name, prompt in zip(names, said, strict=True) if not prompt]:
+            raise Refused(f"These samples have no prompt: {some_of(empty)}. Give each one, or leave them out.")
+        return replace(found, inputs=said, names=names)
     if schema.inputs == "text":
         if empty := [name for name, text in zip(names, found.inputs, strict=True) if not text.strip()]:
             notes.append(f"These samples have no text, so their predictions mean nothing: {some_of(empty)}.")
     elif fitted.range and schema.inputs != "tokens":
-        (low, high), new = fitted.range, (found.inputs.min().item(), found.inputs.max().item())
+        arrays = found.inputs if schema.has_masks else [found.inputs]
+        (low, high), new = fitted.range, (min(x.min().item() for x in arrays), max(x.max().item() for x in arrays))
         sizes = sorted(max(map(abs, ends)) for ends in (fitted.range, new))
         if sizes[1] > _SCALE_FACTOR * sizes[0]:
             notes.append(
                 f"These values run from {new[0]:g} to {new[1]:g}, but the run's ran from {low:g} to {high:g}. "
                 "Scale them alike, or the predictions will be poor."
             )
-    return replace(found, inputs=fitted.transform(found.inputs, notes), names=names, notes=notes)
+    inputs = found.inputs if schema.has_masks else fitted.transform(found.inputs, notes)
+    return replace(found, inputs=inputs, names=names, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -107,6 +122,8 @@ class _Reader:
             return self.read(arrays[key]).noting(notes)
         if is_torch_dataset(given):
             given = [sample[0] if isinstance(sample, tuple | list) else sample for sample in samples_of(given)]
+        if self.schema.generates and isinstance(given, list) and given and isinstance(given[0], list):
+            return NewData([as_conversation(each, f"x[{at}]") for at, each in enumerate(given)])
         if self.schema.inputs == "text":
             return NewData(np.array(as_texts(given, "x"), object))
         if self.schema.inputs == "molecules" and holds_texts(given):
@@ -162,6 +179,7 @@ class _Reader:
             return self._text_files(source, members, texts)
         kind, chosen = classify(source.name, members)
         if kind == "pictures":
+            chosen = [each for each in chosen if not (self.schema.has_masks and is_mask(each.path))] or chosen
             pictures = [Picture(str(member.path), member.read) for member in chosen]
             return self._pictures(pictures, [each.name for each in pictures]).noting(left_out_notes(members, chosen))
         if kind == "leaf":
@@ -254,6 +272,12 @@ class _Reader:
     def _texts(self, table: Table) -> NewData:
         wanted, notes = self.schema.text_columns or ("text",), []
         columns = [found for column in wanted if (found := table.find(column))]
+        if self.schema.generates and len(columns) < len(wanted):
+            # A prompt needs no input beside its instruction, and a run on chats takes plain prompts too.
+            columns = (
+                columns or [name for name in table.columns if holds_messages(table, name)][:1] or usual_prompts(table)
+            )
+            wanted = tuple(columns) or wanted
         if len(columns) < len(wanted):
             words = [column for column, cells in table.columns.items() if is_text(cells.type)]
             columns = words if len(table.columns) == 1 else [x for x in words if holds_free_text(table, x)]
@@ -263,7 +287,8 @@ class _Reader:
                     f"{some_of(table.columns)}. Name the columns of texts as the run does."
                 )
             notes.append(f"The texts are taken from the column {columns[0][:60]!r}.")
-        return NewData(np.array(read_texts(table, columns), object), (), notes)
+        texts = read_conversations(table, columns) if self.schema.generates else read_texts(table, columns)
+        return NewData(np.asarray(texts, object), (), notes)
 
     def _molecules(self, table: Table) -> NewData:
         column = table.find(self.schema.named("input")[0]) or find_smiles(table)
@@ -281,6 +306,11 @@ class _Reader:
         if schema.inputs != "image" or schema.shape[0] not in (1, 3):
             raise self._unlike("The new data", "pictures")
         divisor = schema.divisor or (1 if schema.dtype == "float32" else None)
+        if schema.has_masks:
+            each = [
+                decode_pictures([x], shape=schema.shape, divisor=divisor, whole=not schema.resized) for x in pictures
+            ]
+            return NewData([x.inputs[0] for x in each], names, sizes=[x.sizes[0] for x in each])
         decoded = decode_pictures(pictures, shape=schema.shape, divisor=divisor)
         return NewData(decoded.inputs, [names[at] if names else str(at + 1) for at in decoded.kept], decoded.notes)
 
@@ -295,6 +325,9 @@ class _Reader:
                 raise self._unlike(what, "arrays")
             return self._table(read_frame(pa.table(list(array.T), names=columns), what))
         inputs = as_inputs(array, what, schema.inputs, shape)
+        if schema.has_masks and inputs.ndim == 4 and inputs.shape[1] == shape[0]:
+            sizes = [inputs.shape[2:]] * len(inputs)
+            return NewData(resize_arrays(inputs, shape=shape).inputs if schema.resized else inputs, sizes=sizes)
         if inputs.shape[1:] == shape:
             return NewData(inputs)
         if schema.pictures and inputs.ndim == 4 and inputs.dtype == np.uint8:

@@ -45,6 +45,8 @@ class Decoded:
     notes: list[str]
     #: What pixels of more than 8 bits were divided by, if the inputs are floats.
     divisor: int | None = None
+    #: The height and width that each of them has in its file.
+    sizes: Sequence[tuple[int, int]] = ()
 
 
 def decode_pictures(
@@ -53,28 +55,35 @@ def decode_pictures(
     shape: Sequence[int] | None = None,
     useful_side: int | None = None,
     divisor: int | None = None,
+    whole: bool = False,
 ) -> Decoded:
     """Decode to a run's `shape` and `divisor`, or else to a shape that suits the pictures and the wanted `side`.
 
-    Large pictures are shrunk no further than to `useful_side`, the detail that a backbone can use.
+    Large pictures are shrunk no further than to `useful_side`, the detail that a backbone can use. With `whole`
+    none is resized, and the smaller ones are padded by mirroring, which leaves their mean much as it is.
     """
     failures: dict[int, str] = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow warns of odd metadata, and of sizes that are checked here
         forms = set[tuple[int, int, int]]()
-        sides, depths = [], Counter[str]()
+        sides, depths, sizes = [], Counter[str](), dict[int, tuple[int, int]]()
         for index, picture in enumerate(pictures):
             with _noting_failure(failures, index):
                 image = _open(picture)
                 forms.add((1 if image.mode in _GREY_MODES else 3, image.height, image.width))
                 depths[_depth(image)] += 1
                 sides.append(math.sqrt(image.height * image.width))
+                # PNG's own getexif would decode the whole picture.
+                is_turned = Image.Image.getexif(image).get(_ORIENTATION_TAG) in (5, 6, 7, 8)
+                sizes[index] = image.size if is_turned else (image.height, image.width)
         _check_readable(pictures, failures)
         deep = depths["deep"] + depths["deep colour"]
         if shape is None and deep:
             # Beside pictures of 8 bits, white must be the same number in both.
             divisor = 1 if not depths["bytes"] else _COLOUR_DIVISOR if depths["deep colour"] else _GREY_DIVISOR
         shape = shape or _suitable_shape(forms, statistics.median(sides), side, useful_side or 0)
+        if whole:
+            shape = (shape[0], *map(max, zip(*sizes.values(), strict=True)))
         limits.check_input_bytes(
             len(pictures) * math.prod(shape) * (4 if divisor else 1),
             counted(len(pictures), "picture"),
@@ -85,19 +94,21 @@ def decode_pictures(
         for index, picture in enumerate(pictures):
             if index not in failures:
                 with _noting_failure(failures, index):
-                    inputs[len(kept)] = _pixels(picture, shape, divisor)
+                    pixels = _pixels(picture, (shape[0], *sizes[index]) if whole else shape, divisor)
+                    room = [(0, due - own) for due, own in zip(shape, pixels.shape, strict=True)]
+                    inputs[len(kept)] = np.pad(pixels, room, "symmetric") if whole else pixels
                     kept.append(index)
     _check_readable(pictures, failures)
     notes = []
-    if any(form[1:] != tuple(shape[1:]) for form in forms):
-        sizes = some_of(sorted({f"{height}×{width}" for _, height, width in forms}), 3)
-        notes.append(f"Pictures of {sizes} pixels are resized to {shape[1]}×{shape[2]}.")
+    if not whole and any(form[1:] != tuple(shape[1:]) for form in forms):
+        given = some_of(sorted({f"{height}×{width}" for _, height, width in forms}), 3)
+        notes.append(f"Pictures of {given} pixels are resized to {shape[1]}×{shape[2]}.")
     if divisor and deep:
         scale = "their values" if divisor == 1 else "their detail, on the others' scale of 0 to 255"
         notes.append(f"Pictures of more than 8 bits ({deep:,}) keep {scale}.")
     if failures:
         notes.append(f"Left out {counted(len(failures), 'unreadable picture')}: {_named(pictures, failures)}.")
-    return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes, divisor)
+    return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes, divisor, [sizes[index] for index in kept])
 
 
 def resize_arrays(inputs: NDArray[Any], side: int | None = None, shape: Sequence[int] | None = None) -> Decoded:
@@ -110,6 +121,15 @@ def resize_arrays(inputs: NDArray[Any], side: int | None = None, shape: Sequence
 
     pictures = [Picture(f"image {index}", partial(as_image, index)) for index in range(len(inputs))]
     return decode_pictures(pictures, side, shape)
+
+
+def open_mask(mask: Picture) -> Image.Image:
+    """A mask, decoded as it is saved and turned as it is shown."""
+    failures: dict[int, str] = {}
+    with warnings.catch_warnings(action="ignore"), _noting_failure(failures, 0):
+        ImageOps.exif_transpose(image := _open(mask), in_place=True)
+        return image
+    raise Refused(f"Cannot read the mask {mask.name} ({failures[0]}). Save it again as PNG.")
 
 
 def grey_levels(picture: Picture) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from fedley.core.errors import Refused, some_of
 from fedley.data import labels
 from fedley.data.array_keys import choose_arrays
 from fedley.data.array_rows import array_rows, resized
+from fedley.data.backbones.tokenizer import find_tokenizer
 from fedley.data.contents import Contents, in_files, in_memory
 from fedley.data.identifiers import FILE_NAME
 from fedley.data.inputs import require_classes, require_kind, with_array
@@ -44,15 +45,18 @@ def read_rows(sources: Sources, settings: DataSettings, model: str | None = None
     _check_settings(rows, settings)
     rows = noting_subset(rows) if isinstance(sources.data, Source) and sources.data.files else rows
     schema = rows.schema.but(text_length=settings.text_length)
+    if (schema.generates and settings.backbone) or (schema.has_masks and (settings.backbone or model)):
+        flag = "--backbone" if settings.backbone else "A pretrained --model"
+        raise Refused(
+            f"{flag} gives one vector for a whole sample, which is not enough for {schema.target}. Leave it out."
+        )
     if settings.backbone is not None:
         from fedley.data.backbones.features import find_backbone
 
         backbone, notes = find_backbone(rows, settings.backbone, settings.backbone_pixels)
         rows, schema = rows.noting(*notes), schema.but(backbone=backbone)
     elif model and schema.inputs == "text":
-        from fedley.data.backbones.tokenizer import find_tokenizer
-
-        own, name, revision = find_tokenizer(model)
+        own, name, revision = find_tokenizer(model, chat=schema.generates)
         found = ModelTokenizer(model=name, revision=revision, padding=own.padding, size=own.size, limit=own.limit)
         schema = schema.but(tokenizer=found)
     return replace(rows, schema=schema)
@@ -128,6 +132,10 @@ def _decoded(contents: Contents, settings: DataSettings, agreed: Schema | None) 
         rows = table_rows(name, combine_tables(partitions, settings), settings, agreed)
     elif contents.kind == "arrays":
         rows = array_rows(name, choose_arrays(partitions), settings)
+    elif contents.kind == "masks":
+        from fedley.data.mask_rows import folder_mask_rows
+
+        rows = folder_mask_rows(name, partitions, settings)
     else:
         from fedley.data.class_folders import choose_folders, folder_rows
 

@@ -8,6 +8,7 @@ from fedley.core.data_settings import PATCHES
 from fedley.core.errors import some_of
 from fedley.data.labels import natural_order
 from fedley.data.spellings import name_key
+from fedley.targets import Generation, Segmentation
 
 Role = Literal["input", "label", "event", "site", "domain", "group", "time", "unused"]
 Kind = Literal["number", "category", "text", "picture", "smiles"]
@@ -82,12 +83,13 @@ class Schema(Frozen):
     decimal_mark: str | None = None
     missing: tuple[str, ...] = ()
 
-    #: One sample's array, before any backbone.
+    #: One sample's array, before any backbone. With masks it is a crop's, unless the pictures are `resized` to it.
     shape: tuple[int, ...] = ()
     dtype: str = "float32"
     #: Whether the arrays were decoded from picture files, and what pixels of over 8 bits were divided by.
     pictures: bool = False
     divisor: int | None = None
+    resized: bool = False
     #: What else the arrays could be. A model that takes only that settles it.
     could_be: InputKind | None = None
 
@@ -101,6 +103,15 @@ class Schema(Frozen):
     #: The classes that the setting `classes` kept, and the settings that split a named set of molecules.
     classes: tuple[str, ...] | None = None
     split_by: dict[str, Any] | None = None
+
+    @property
+    def generates(self) -> bool:
+        """Whether each sample is a conversation, whose answers the model learns to write."""
+        return self.target == Generation.name
+
+    @property
+    def has_masks(self) -> bool:
+        return self.target == Segmentation.name
 
     def named(self, role: Role) -> list[str]:
         return [column.name for column in self.columns if column.role == role]

@@ -47,12 +47,14 @@ def with_shifts(rows: Rows, settings: DataSettings) -> Rows:
     rows = replace(rows, domains=Categorical(domains, tuple(names.get(kind) or (f"{x} {kind}" for x in _STRENGTHS))))
     if isinstance(rows.inputs, Features):
         return replace(rows, inputs=replace(rows.inputs, numbers=inputs))
-    return with_array(rows, inputs, rows.schema.inputs)
+    return (
+        replace(rows, inputs=inputs) if rows.schema.inputs == "image" else with_array(rows, inputs, rows.schema.inputs)
+    )
 
 
 def _kind(rows: Rows, settings: DataSettings) -> str:
     """The shift that the settings ask for, if these rows can take it."""
-    schema, has_masks = rows.schema, rows.labels.ndim == 3
+    schema, has_masks = rows.schema, rows.schema.has_masks
     usual = "noise" if schema.inputs != "image" else "colour" if has_masks else "rotation"
     kind = "rotation" if settings.rotations else usual if settings.shift in (None, "auto") else str(settings.shift)
     flag = "--rotations" if settings.rotations else f"--shift {kind}"

@@ -25,12 +25,14 @@ from fedley.data.questions import Question
 from fedley.data.spellings import GAP_WORDS, name_key
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.cells import Cells, listed
+from fedley.data.tables.conversations import ANSWER_COLUMNS, holds_messages
 from fedley.data.tables.files import read_tables
 from fedley.data.tables.header import NUMBER_LIKE
 from fedley.data.tables.label_columns import UNPARSED, outcomes_in
 from fedley.data.tables.layout import HEAD_ROWS
 from fedley.data.tables.numbers import NumberReader, is_text
 from fedley.data.tables.table import Table, is_numeric, stack
+from fedley.targets import Generation
 
 _USUAL_LABELS = ("label", "labels", "fine_label", "target", "class", "y")
 _DECIMAL = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")
@@ -63,7 +65,7 @@ def combine_tables(
     partitions: Sequence[Partition[Member | SampleArrays | Table]], settings: DataSettings
 ) -> CombinedTable:
     ignored = names_in(settings.ignore_columns)
-    expected = [SMILES, *([settings.label, *names_in(settings.label)] if settings.label else _USUAL_LABELS)]
+    expected = [SMILES, *([settings.label, *names_in(settings.label)] if settings.label else _usual_labels(settings))]
     expected += [settings.text_column, *names_in(settings.text_column)] if settings.text_column else []
     by_id = {id(partition): partition for partition in partitions}
 
@@ -101,6 +103,8 @@ def combine_tables(
         for key in ("ignore_columns", "categorical_columns", "text_column")
         for x in names_in(getattr(settings, key))
     }
+    # One site's answers may all be numbers.
+    settled |= {*map(name_key, label if settings.target == Generation.name else ())}
     questions: list[Question] = []
     if sites := chosen.site_names():
         by_site = {site: _contents(table, settled) for site, table in zip(sites[::-1], tables[::-1], strict=True)}
@@ -145,7 +149,7 @@ def is_labelled_table(member: Member) -> bool:
 
 
 def smiles_column(table: Table, settings: DataSettings) -> str | None:
-    if settings.text_column is not None or settings.inputs == "text":
+    if settings.text_column is not None or settings.inputs == "text" or settings.target == Generation.name:
         return None
     return find_smiles(table, listed(table, settings.ignore_columns, "--ignore-columns"))
 
@@ -184,11 +188,16 @@ def _with_points(table: Table, usual_mark: str | None) -> Table:
     return replace(table, columns=columns, notes=(*table.notes, *reader.notes))
 
 
+def _usual_labels(settings: DataSettings) -> tuple[str, ...]:
+    return ANSWER_COLUMNS if settings.target == Generation.name else _USUAL_LABELS
+
+
 def _label_columns(table: Table, settings: DataSettings) -> list[str]:
     if smiles := smiles_column(table, settings):
         return molecule_labels(table, smiles, settings)[0]
     columns = list(table.columns)
-    if len(columns) == 1:
+    chats = [name for name in columns if holds_messages(table, name)]
+    if len(columns) == 1 and not chats:
         raise Refused(
             f"{table.name} has one column only ({columns[0][:60]!r}). Give a label and at least one more "
             "column, separated by commas, semicolons or tabs."
@@ -196,8 +205,12 @@ def _label_columns(table: Table, settings: DataSettings) -> list[str]:
     if named := listed(table, settings.label, "--label"):
         return named
     # Beside a column x, y is a coordinate.
-    usual = [found for name in _USUAL_LABELS if (name != "y" or not table.find("x")) and (found := table.find(name))]
-    likely = usual[:1] if table.find("label") else usual or list(table.declared_classes)
+    usual = [
+        found
+        for name in _usual_labels(settings)
+        if (name != "y" or not table.find("x")) and (found := table.find(name))
+    ]
+    likely = usual[:1] if table.find("label") in usual else usual or chats or list(table.declared_classes)
     if len(likely) != 1:
         has = "has" if table.has_header else "seems to start with data, so its columns are"
         raise Refused(f"Name the column to predict with --label. {table.name} {has}: {some_of(columns, 30)}.")

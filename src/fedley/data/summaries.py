@@ -18,6 +18,7 @@ from fedley.data.rows import Features, Rows
 from fedley.data.schema import DATE, DURATION, Frozen
 from fedley.data.spellings import GAP_WORDS
 from fedley.streams.strata import Indices, rows_by_class
+from fedley.targets.segmentation import foreground
 
 #: The names under which a column's gaps are counted, and its zeros and other values if it has many.
 GAP, ZERO, OTHER = "", "0", "other"
@@ -76,6 +77,10 @@ def _columns(rows: Rows) -> Iterator[tuple[str, bool, NDArray[Any], Sequence[str
     named = [*schema.named("label"), *schema.named("event")]
     if target.has_classes:
         yield (*named, "label")[0], True, rows.labels, target.outputs
+    elif schema.generates:
+        yield "characters of the answer", True, rows.labels[:, 0], None
+    elif schema.has_masks:
+        yield "foreground (%)", True, 100 * foreground(rows.labels)[:, 0], None
     elif rows.labels.ndim == 2 and target.label_width in (None, len(named)):
         for name, values in zip(named if target.label_width else target.outputs, rows.labels.T, strict=False):
             yield name, True, np.where(values < 0, np.nan, values) if target.assays else values.astype(float), None

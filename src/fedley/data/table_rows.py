@@ -13,7 +13,7 @@ from fedley.core.text import counted
 from fedley.data import labels
 from fedley.data.evidence import MOST_COLUMNS, Evidence, Floats, label_values, sample_of, standardised
 from fedley.data.identifiers import FILE_NAME, MANY_VALUES
-from fedley.data.inputs import require_kind, with_pictures, with_texts
+from fedley.data.inputs import require_kind, with_conversations, with_pictures, with_texts
 from fedley.data.mismatches import label_questions_of
 from fedley.data.picture_groups import grouped_by_file_name
 from fedley.data.questions import Question, flag, require_answers
@@ -22,6 +22,7 @@ from fedley.data.schema import Column, Role, Schema
 from fedley.data.split import latest_fifth
 from fedley.data.stacking import CombinedTable, smiles_column
 from fedley.data.tables.cells import Cells, listed
+from fedley.data.tables.conversations import holds_messages, prompt_columns, read_conversations
 from fedley.data.tables.groups import find_group, read_groups, time_questions
 from fedley.data.tables.kinds import DATES, FREE_TEXT, NO_NAME, ROW_NUMBERS, ColumnJudge, holds_numbers
 from fedley.data.tables.label_columns import Labels
@@ -30,6 +31,7 @@ from fedley.data.tables.picture_column import find_picture_column, paths_in, pic
 from fedley.data.tables.table import is_numeric
 from fedley.data.tables.text_columns import read_texts, text_columns
 from fedley.data.tables.words import holds_free_text
+from fedley.targets import Generation
 
 #: As the setting `time_column`, it says that the file's own order is that of time.
 ROW_ORDER = "row"
@@ -49,6 +51,7 @@ class _Reading:
         self._categorical = listed(table, settings.categorical_columns, "--categorical-columns")
         self._notes, self._questions = [*read.notes, *table.notes], list(read.questions)
         self._columns = self._named_columns()
+        self._generates = settings.target == Generation.name or holds_messages(table, read.label[0])
 
     def rows(self) -> Rows:
         settings, table = self._settings, self._table
@@ -78,6 +81,8 @@ class _Reading:
             from fedley.data.molecules.dataset import with_molecules
 
             return with_molecules(rows, table, inputs[0], settings)
+        if schema.generates:
+            return with_conversations(rows, read_conversations(table, self._text_columns, self._read.label[0])[kept])
         if kind == "text":
             return with_texts(rows, np.array(read_texts(table, self._text_columns), object)[kept])
         if kind == "image":
@@ -132,6 +137,10 @@ class _Reading:
         """The kind of the inputs. Unless they are the table's own columns, their column is noted too."""
         settings, table = self._settings, self._table
         self._text_columns = text_columns(table, self._free, settings)
+        if self._generates:
+            self._text_columns = self._text_columns or prompt_columns(table, self._free, self._read.label[0])
+            self._columns |= {name: Column(name=name, role="input", kind="text") for name in self._text_columns}
+            return "text"
         found: dict[Any, Sequence[str | None]] = {
             ("text", "text"): self._text_columns,
             ("molecules", "smiles"): [smiles_column(table, settings)],
@@ -179,7 +188,7 @@ class _Reading:
 
         origins = read.files if "site" not in present or not coded["site"] else coded["site"].codes
         reader = Labels(cells, read.label, self._named.get("event"), settings, self._sampled, self._numbers[1], origins)
-        if not self._agreed:
+        if not (self._agreed or self._generates):
             reader.ask_of_gap_codes(self._numeric)
         self._target = self._agreed.target if self._agreed else read.target or settings.target
         self._target = reader.choose() if self._target == "auto" else self._target

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from fedley.core.errors import Refused
 from fedley.core.sums import FEWEST, Sums
 from fedley.data import limits
-from fedley.data.backbones.tokenizer import find_tokenizer
+from fedley.data.backbones.tokenizer import Tokenizer, find_tokenizer
 from fedley.data.schema import Schema
 from fedley.data.text.vocabulary import MOST_WORDS, PADDING, UNKNOWN, cut_notes, split_text
 
@@ -79,10 +80,19 @@ def token_ids(
     return inputs
 
 
-def _ids(texts: Sequence[str], schema: Schema, length: int, words: Sequence[str]) -> Iterator[tuple[list[int], bool]]:
+def tokenizer_of(schema: Schema) -> Tokenizer:
+    assert schema.tokenizer is not None
+    return find_tokenizer(schema.tokenizer.model, schema.tokenizer.revision, schema.generates)[0]
+
+
+def _ids(texts: Sequence[Any], schema: Schema, length: int, words: Sequence[str]) -> Iterator[tuple[list[int], bool]]:
     """Each text's ids, and whether it was cut."""
-    if own := schema.tokenizer:
-        yield from find_tokenizer(own.model, own.revision)[0].ids(texts, length, bool(schema.window))
+    if schema.tokenizer:
+        (own := tokenizer_of(schema)).check_length(length)
+        if schema.generates:
+            yield from (own.chat.ids(conversation, length) for conversation in texts)
+        else:
+            yield from own.ids(texts, length, bool(schema.window))
         return
     id_of = {word: index for index, word in enumerate(words, 2)}
     for text in texts:

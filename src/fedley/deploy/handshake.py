@@ -11,6 +11,7 @@ from fedley.core.errors import Refused, some_of
 from fedley.core.sums import FEWEST, Sums, checked, sum_of
 from fedley.data.fitting import Query, fit_target, learn, with_scaling
 from fedley.data.labels import from_values
+from fedley.data.mask_rows import check_classes
 from fedley.data.mismatches import column_questions, label_questions
 from fedley.data.questions import Question, flag, require_answers
 from fedley.data.schema import NO_VALUES, Column, Schema
@@ -51,7 +52,7 @@ def agree(manager: SiteManager, places: int, run: str, target: str, masks: Maske
     if kind.has_classes and target == "auto":
         sizes = {name: zip(outputs, np.add(x.train, x.test).tolist(), strict=True) for name, x in members.items()}
         require_answers(label_questions({name: {c: n for c, n in own if n} for name, own in sizes.items()}))
-    if kind.has_classes and len(outputs) < 2:
+    if (kind.has_classes or kind.per_pixel) and len(outputs) < 2:
         raise Refused(f"The sites name only the class {outputs[0]!r}, and two are the least. Check label and positive.")
     if not any(sum(each.test) for each in members.values()):
         raise Refused("No site has enough test samples to send scores. Add samples, or give the sites test-data.")
@@ -170,6 +171,9 @@ def _common_outputs(counts: Mapping[str, Counts], schema: Schema) -> list[str]:
     if not any(outputs_are_values(schema, names) for names in own):
         return [*mode(map(tuple, own))]
     texts = list(dict.fromkeys(name for names in own for name in names))
+    if schema.has_masks:
+        check_classes(texts)
+        return sorted(texts, key=lambda name: (len(name), name))  # by value, with colours after greys
     if texts and find_target(schema.target).has_classes:
         codes = np.array([texts.index(name) for names in own for name in names])
         sites = np.arange(len(own)).repeat([*map(len, own)])

@@ -32,6 +32,7 @@ from fedley.runs.population import model_needs_other_reading
 from fedley.runs.request import Request
 from fedley.streams.strata import Indices
 from fedley.targets import find_target, read_target
+from fedley.targets.segmentation import OUTSIDE, UNLABELLED, pixel_counts
 
 #: In a site's `consent`, it lets the site name a class that few of its persons have.
 RARE_CLASSES = "rare-classes"
@@ -69,7 +70,8 @@ class SiteData:
         # The classes of the setting positive are no cell's.
         if outputs_are_values(schema, own) and not (names_rare or self._settings.positive):
             places = places_among(schema, own, known)
-            having, codes = (np.arange(len(rows)), rows.labels) if has_classes else np.nonzero(rows.labels == 1)
+            holds = pixel_counts(rows.labels) if schema.has_masks else rows.labels == 1
+            having, codes = (np.arange(len(rows)), rows.labels) if has_classes else np.nonzero(holds)
             names = [name if place < 0 else known[place] for name, place in zip(own, places, strict=True)]
             sent = (rows.holders(having, codes, len(own)) >= FEWEST) | (places >= 0)
             withheld = int((~sent[codes]).sum())
@@ -150,7 +152,7 @@ def outputs_are_values(schema: Schema, outputs: Sequence[str]) -> bool:
     """Whether the outputs are classes, or labels that one column's cells list. Others are named after columns."""
     columns = [*map(name_key, schema.named("label"))]
     listed = schema.target == "multilabel" and len(columns) == 1 and [*map(name_key, outputs)] != columns
-    return listed or find_target(schema.target).has_classes
+    return listed or schema.has_masks or find_target(schema.target).has_classes
 
 
 def places_among(schema: Schema, own: Sequence[str], known: Sequence[str]) -> Indices:
@@ -171,10 +173,14 @@ def check_outputs(schema: Schema, own: Sequence[str], known: Sequence[str]) -> N
 
 
 def _aligned(rows: Rows, outputs: Sequence[str]) -> Rows:
-    """The rows with the run's classes or outputs. Those of any other class are left out."""
+    """The rows with the run's classes or outputs. Rows or pixels of any other class are left out."""
     places = places_among(rows.schema, rows.target.outputs, outputs)
     if rows.target.has_classes:
         rows = replace(rows, labels=places[rows.labels]).take(np.flatnonzero(places[rows.labels] >= 0))
+    elif rows.schema.has_masks:
+        known = np.arange(OUTSIDE + 1, dtype=np.uint8)
+        known[: len(places)] = np.where(places < 0, UNLABELLED, places)
+        rows = replace(rows, labels=known[rows.labels])
     elif len(places) == rows.labels.shape[1]:
         labels = np.zeros((len(rows), len(outputs)), rows.labels.dtype)
         labels[:, places[places >= 0]] = rows.labels[:, places >= 0]

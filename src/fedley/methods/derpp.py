@@ -26,6 +26,8 @@ def logit_error(logits: Tensor, stored: Tensor) -> Tensor:
 class DERPP(MemoryPart):
     """Replays a reservoir of samples, with their labels and old logits."""
 
+    needs_logits = True
+
     a: float = Field(0.1, ge=0, description="The weight of stored logits.")
     b: float = Field(0.5, ge=0, description="The weight of stored labels.")
 

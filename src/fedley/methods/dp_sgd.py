@@ -130,7 +130,7 @@ class DPSGD(LocalMechanism):
                 # oneDNN compiles code for each new size of batch, so a few rows without weight round the size up.
                 padded = np.resize(taken, len(taken) + -len(taken) % 2 ** max(0, len(taken).bit_length() - 5))
                 weights = work.samples.source.on_device(shares[padded] * (np.arange(len(padded)) < len(taken)))
-                for batch in one_pass.draw(work.samples[padded], np.random.default_rng(seed), False):
+                for batch in one_pass.draw(work.samples[padded], np.random.default_rng(seed), False, once=True):
                     clipped.add(total, batch, weights[batch.positions])
             yield with_noise(total, work.spending.noise * clip, work.secret_rng, step).div_(sampling * len(persons))
 

@@ -49,6 +49,7 @@ MODELS = {
     "resnet8": "A small-image ResNet with three stages of one block (16, 32, 64 channels).",
     "resnet18": "ResNet-18 with a small-image stem.",
     "resnet34": "ResNet-34 with a small-image stem.",
+    "unet": "For segmentation: a U-Net with four levels (16 to 128 channels).",
 } | {
     name: f"For molecules: a GIN of {layers}×{width}{', with a virtual node' * virtual}."
     for name, (layers, width, _, virtual) in GINS.items()
@@ -62,8 +63,10 @@ def find_model(
     if name in GINS:
         return partial(_gin, name)
     if name in MODELS:
-        from fedley.models import basic, resnet, sequence
+        from fedley.models import basic, resnet, sequence, unet
 
+        if name == "unet":
+            return partial(unet.UNet, norm)
         if name in SEQUENCE_MODELS:
             return partial(sequence.sequence_model, name, vocabulary, padding=padding)
         return partial(resnet.resnet, name, norm) if name in resnet.STAGES else getattr(basic, name)

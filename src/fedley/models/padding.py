@@ -6,8 +6,10 @@ from collections.abc import Sequence
 TOKENS_A_PASS = 64
 
 
-def groups_by_length(lengths: Sequence[int]) -> list[slice]:
+def groups_by_length(lengths: Sequence[int], on_cpu: bool = True) -> list[slice]:
     """The runs of ascending `lengths` that cost least, if each is padded to its longest."""
+    if lengths and not on_cpu:  # there a pass costs more than any padding
+        return [slice(0, len(lengths))]
     stops = [stop for stop in range(1, len(lengths) + 1) if stop == len(lengths) or lengths[stop] > lengths[stop - 1]]
     best: dict[int, tuple[int, list[slice]]] = {0: (0, [])}
     for stop in stops:

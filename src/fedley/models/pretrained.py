@@ -1,9 +1,9 @@
-"""A transformers model as a classifier to fine-tune: whole, by its head, or by LoRA adapters."""
+"""A transformers model to fine-tune, whole, by its head or by LoRA adapters, and the classifiers made of one."""
 
 import inspect
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.torch import load_file
@@ -49,34 +49,30 @@ class Pretrained:
         )
 
 
-class Classifier(nn.Module):
-    """One of transformers' classifiers, as `model`, with `head` in place of its last layer."""
+class FineTuned(nn.Module):
+    """One of transformers' models, as `model`. A subclass calls `choose_trainable` once that fits its task."""
 
-    def __init__(self, source: Pretrained, folder: Path, outputs: int, kinds: Any, **options: Any) -> None:
+    #: As peft names it.
+    task_type: str | None = None
+
+    def __init__(self, source: Pretrained, folder: Path, kinds: Any, **options: Any) -> None:
         super().__init__()
         self.source = source
-        self.model, untrained = _load(folder, kinds, options)
-        body = self.model.base_model
-        above = {name: layer for name, layer in self.model.named_children() if layer is not body}
-        linear = [name for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)]
-        #: The last layer's name in transformers.
-        self.head_name = [name for name in linear if name.partition(".")[0] in above][-1]
-        #: The modules that train beside any adapters: those above the body, and a pooler that the files lack.
-        self.task_modules = [name for name, layer in above.items() if [*layer.parameters()]]
-        for name in sorted(name for name in untrained if name.partition(".")[0] not in above):
-            if "pooler." not in name:
-                raise ValueError(f"its weights lack {name}")
-            if (pooler := name.partition("pooler.")[0] + "pooler") not in self.task_modules:
-                self.task_modules.append(pooler)
+        #: The tensors that its files lack.
+        self.model, self.untrained = _load(folder, kinds, options)
+        #: The modules that train beside any adapters.
+        self.task_modules: list[str] = []
 
-        last = self.model.get_submodule(self.head_name)
-        self.head = nn.Linear(last.in_features, outputs, bias=last.bias is not None)
-        self.model.set_submodule(self.head_name, nn.Identity())
-        self.lora_config = self._add_adapters() if source.trainable == "lora" else None
-        if source.trainable != "all":
+    def choose_trainable(self) -> None:
+        self.lora_config = self._add_adapters() if self.source.trainable == "lora" else None
+        if self.source.trainable != "all":
             self._freeze_body()
 
-    def train(self, mode: bool = True) -> "Classifier":
+    def name_in_model(self, name: str) -> str:
+        """The name under `model` that one of its tensors has for transformers."""
+        return name
+
+    def train(self, mode: bool = True) -> Self:
         """A frozen body has no dropout, which is slow on a CPU, and keeps its batch norms' statistics."""
         super().train(mode)
         self.model.train(mode and self.source.trainable == "all")
@@ -90,7 +86,9 @@ class Classifier(nn.Module):
         layers = {
             name: layer
             for name, layer in self.model.named_modules()
-            if isinstance(layer, nn.Linear | Conv1D) and not f"{name}.".startswith(own)
+            if isinstance(layer, nn.Linear | Conv1D)
+            and not f"{name}.".startswith(own)
+            and layer is not self.model.get_output_embeddings()
         }
         if not layers:
             raise ValueError("its body has no linear layer for LoRA to adapt, so trainable must be head or all")
@@ -110,8 +108,36 @@ class Classifier(nn.Module):
                 layer.register_buffer(name, buffer, persistent=False)
 
 
+class Classifier(FineTuned):
+    """One of transformers' classifiers, with `head` in place of its last layer."""
+
+    def __init__(self, source: Pretrained, folder: Path, outputs: int, kinds: Any, **options: Any) -> None:
+        super().__init__(source, folder, kinds, **options)
+        body = self.model.base_model
+        above = {name: layer for name, layer in self.model.named_children() if layer is not body}
+        linear = [name for name, layer in self.model.named_modules() if isinstance(layer, nn.Linear)]
+        self._head_name = [name for name in linear if name.partition(".")[0] in above][-1]
+        # Those above the body, and a pooler that the files lack.
+        self.task_modules += [name for name, layer in above.items() if [*layer.parameters()]]
+        for name in sorted(name for name in self.untrained if name.partition(".")[0] not in above):
+            if "pooler." not in name:
+                raise ValueError(f"its weights lack {name}")
+            if (pooler := name.partition("pooler.")[0] + "pooler") not in self.task_modules:
+                self.task_modules.append(pooler)
+
+        last = self.model.get_submodule(self._head_name)
+        self.head = nn.Linear(last.in_features, outputs, bias=last.bias is not None)
+        self.model.set_submodule(self._head_name, nn.Identity())
+        self.choose_trainable()
+
+    def name_in_model(self, name: str) -> str:
+        return name.replace("head", f"model.{self._head_name}", 1) if name.startswith("head.") else name
+
+
 class TextClassifier(Classifier):
     """A classifier of token ids that are padded on the right."""
+
+    task_type = "SEQ_CLS"
 
     def __init__(self, source: Pretrained, folder: Path, outputs: int, padding: int) -> None:
         from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
@@ -124,10 +150,8 @@ class TextClassifier(Classifier):
         places = torch.arange(1, ids.shape[1] + 1, device=ids.device)
         lengths, order = (places * (ids != self.padding)).amax(1).clamp(min=1).sort(stable=True)
         sizes = lengths.tolist()
-        # On a GPU, a pass costs more than any padding.
-        groups = groups_by_length(sizes) if ids.is_cpu else [slice(0, len(ids))]
         features = [self.head.weight.new_zeros(0, self.head.in_features)]
-        for group in groups:
+        for group in groups_by_length(sizes, ids.is_cpu):
             longest = sizes[group.stop - 1]
             mask = places[:longest] <= lengths[group, None]
             features.append(self.model(input_ids=ids[order[group], :longest], attention_mask=mask.long()).logits)
@@ -169,7 +193,7 @@ def _load(folder: Path, kinds: Any, options: dict[str, Any]) -> tuple[Any, list[
 
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     if type(config) not in kinds or config.is_encoder_decoder:
-        raise ValueError(f"a model of the kind {config.model_type} is no classifier of this data")
+        raise ValueError(f"a model of the kind {config.model_type} does not fit this data and target")
     if getattr(config, "quantization_config", None):
         raise ValueError("its weights are quantised")
     config.update(options | {"use_cache": False, "return_dict": True})

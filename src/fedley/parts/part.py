@@ -68,6 +68,8 @@ class Part(BaseModel):
     wraps_loss: ClassVar[bool] = False
     #: It takes single samples' losses. A target whose loss compares samples, as survival's does, is refused.
     needs_sample_losses: ClassVar[bool] = False
+    #: It compares models' logits, which generation does not give.
+    needs_logits: ClassVar[bool] = False
     #: It reads a mean gradient off an update. It overrules a model's own optimiser, and refuses any but sgd.
     needs_sgd: ClassVar[bool] = False
     #: Its `combine` scores the clients' models. No part may then `rescale` them.

@@ -24,6 +24,7 @@ MODEL = "model.safetensors"
 PERSONAL = "personal.safetensors"
 CLIENTS = "clients.csv"
 COEFFICIENTS = "coefficients.csv"
+EXAMPLES, EXAMPLE_PICTURES = "examples.json", "examples.png"
 REPORT = "report.html"
 IDENTITY = "identity.json"
 CHECKPOINT = "checkpoint"
@@ -79,6 +80,12 @@ class Run:
         """The final scores without each block of the test rows. It is empty if the run has none."""
         path = self.folder / REPLICATES
         return read_json(path, RUN_FORMAT) if path.is_file() else {}
+
+    @cached_property
+    def examples(self) -> list[dict[str, str]]:
+        """For generation and segmentation, the few test samples that the report shows."""
+        path = self.folder / EXAMPLES
+        return list(read_json(path, RUN_FORMAT)["examples"]) if path.is_file() else []
 
     @cached_property
     def stream(self) -> dict[str, Any]:

@@ -32,6 +32,13 @@ class Tiles:
 
 
 @dataclass(frozen=True)
+class Picture:
+    #: A PNG file, in base 64.
+    png: str
+    caption: str
+
+
+@dataclass(frozen=True)
 class Folded:
     """A block that stays closed on screen until it is asked for."""
 
@@ -89,7 +96,7 @@ class Plot:
         return [*dict.fromkeys(row[axis.key] for row in self.data if isinstance(row[axis.key], str))]
 
 
-Block = Paragraph | Bullets | Tiles | Folded | ReportTable | Plot
+Block = Paragraph | Bullets | Tiles | Picture | Folded | ReportTable | Plot
 
 
 def has_content(block: Block) -> bool:
@@ -97,4 +104,4 @@ def has_content(block: Block) -> bool:
         return bool(block.items)
     if isinstance(block, Paragraph | Plot):
         return bool(block.text if isinstance(block, Paragraph) else block.data)
-    return isinstance(block, Folded) or bool(block.rows)
+    return isinstance(block, Picture | Folded) or bool(block.rows)

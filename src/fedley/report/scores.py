@@ -98,10 +98,21 @@ BRIER = Score(
 C_INDEX = Score(
     "c_index", "C-index", "the share of pairs whose risks are in order; chance is 0.5", percent=False, places=3
 )
+DICE = Score(
+    "dice",
+    "Dice",
+    "the overlap of true and predicted pixels, averaged over the classes but the background",
+    percent=False,
+    places=3,
+)
+PERPLEXITY = replace(
+    _amount("perplexity", "perplexity", "e to the mean loss on the answers’ tokens"), bounds=(1, math.inf)
+)
+EXACT_MATCH = Score("exact_match", "exact match", "the answers that greedy decoding gives token for token")
 CLIENT_MEAN = Score("client_mean", "client mean", "mean over clients of the score on data like their own")
 
 SCORES = (
-    *(ACCURACY, AFA, AF, AP, AP_FORGETTING, POOLED_AP, R2, RMSE, MAE, C_INDEX),
+    *(ACCURACY, AFA, AF, AP, AP_FORGETTING, POOLED_AP, R2, RMSE, MAE, C_INDEX, DICE, PERPLEXITY, EXACT_MATCH),
     *(BALANCED, MACRO_F1, AUROC, BRIER, CLIENT_MEAN, B10),
 )
 #: A study may rank on these too.
@@ -194,6 +205,8 @@ def automatic_score(
         AP: "a sample has several yes-or-no labels",
         R2: "the label is a number",
         C_INDEX: "the label is a time until an event",
+        DICE: "the label is a mask",
+        PERPLEXITY: "the label is a text",
     }.get(score, "it is the target’s first score")
 
 

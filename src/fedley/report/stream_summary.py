@@ -12,6 +12,11 @@ from fedley.report.formatting import decimals, one_line, percent, settings_text
 from fedley.report.table import ReportTable
 from fedley.targets import TARGETS, Target
 
+_GROUPS = {
+    "generation": "A sample’s class is a range of its answer’s length.",
+    "segmentation": "A picture’s class is its mask’s largest beside the background, or a range of that one’s share.",
+}
+
 
 class StreamSummary:
     """A reading of a stream.json document."""
@@ -40,6 +45,7 @@ class StreamSummary:
         )
         if document.get("assays"):
             self.note_on_groups = f"A {self.sample}’s class is the rarest {self.output} in which it is positive."
+        self.note_on_groups = _GROUPS.get(self.target, self.note_on_groups)
         self.stages = len(self.orders[0])
 
     def client_name(self, client: int) -> str:

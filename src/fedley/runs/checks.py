@@ -9,7 +9,7 @@ import torch
 
 from fedley.core.errors import Refused, some_of, unknown_name
 from fedley.core.machine import permitted_memory
-from fedley.core.settings import CROPS
+from fedley.core.settings import CROPS, Settings
 from fedley.core.stream_settings import BY_SITE
 from fedley.core.text import counted
 from fedley.data import Dataset
@@ -61,9 +61,19 @@ def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
             )
 
 
-def check_plan(plan: Plan) -> None:
-    if plan.dataset.target.own_scores():
+def _check_target(plan: Plan) -> None:
+    target = plan.dataset.target
+    if target.own_scores():
         check_own_target(plan.dataset)
+    for key in ("loss", "augment", "noisy_clients") if target.outputs_are_sums else ():
+        if getattr(plan.settings, key) != Settings.model_fields[key].default:
+            raise Refused(f"{key} does not apply to {target.name}, whose answers are among its inputs. Leave it out.")
+    for part in (part for part in plan.method.parts if part.needs_logits and target.outputs_are_sums):
+        raise Refused(f"{part.name} compares logits, which {target.name} does not keep. Use replay or ewc.")
+
+
+def check_plan(plan: Plan) -> None:
+    _check_target(plan)
     _check_conditions(plan)
     _check_scorable(plan)
     _check_memory(plan)
@@ -118,6 +128,8 @@ def check_score(plan: Plan, metrics: Mapping[str, Metric]) -> None:
         raise Refused("The score simulated_seconds needs a clock. Give link_speed or compute_speed too.")
     # What the constant answer cannot be scored on, no model can.
     if BY_KEY[name] in SCORES and (constants := constant_scores(plan)).get(name) is None:
+        if plan.dataset.target.outputs_are_sums and name in plan.dataset.target.scores:  # it has no constant answer
+            return
         defined = [key for key, value in constants.items() if value is not None and key in BY_KEY]
         raise Refused(
             f"The score {name} is undefined for {plan.dataset.name}, which has a {plan.dataset.target.name} target and "

@@ -28,9 +28,13 @@ def check_metrics(plan: Plan, metrics: Mapping[str, Metric]) -> None:
     for name, function in metrics.items():
         if name in SUMMARY_KEYS or name in target.scores:
             raise Refused(f"The summary has a key {name} already. Give the metric another name.")
+        if target.outputs_are_sums:
+            raise Refused(
+                f"A run of {target.name} writes no answers to score. Apply {name} to `fedley.load(run).predict`."
+            )
         outputs = keyed_rng("trial outputs").standard_normal((len(y_true), len(target.outputs)), np.float32)
         try:
-            own_score(function, target, y_true, outputs)
+            own_score(function, target, y_true, y_true % len(target.outputs) if target.per_pixel else outputs)
         except Exception as error:
             raise Refused(
                 f"The metric {name} fails on made-up outputs ({type(error).__name__}: {error}). It should be a "
@@ -106,11 +110,13 @@ def _try_loss(plan: Plan) -> Tensor:
     samples, outputs = plan.data.train.everything(), plan.spec.outputs
     if len(samples):
         labels = samples[np.linspace(0, len(samples) - 1, _SAMPLES).astype(np.int64)].targets()
-    elif plan.spec.has_classes:  # a real server has no samples
-        labels = torch.randint(outputs, (_SAMPLES,), device=plan.device)
+    elif plan.spec.has_classes or plan.spec.per_pixel:  # a real server has no samples
+        labels = torch.randint(outputs, (_SAMPLES, *plan.spec.output_shape[1:]), device=plan.device)
     else:
         labels = torch.ones(_SAMPLES, outputs, device=plan.device)
-    logits = torch.randn(_SAMPLES, outputs, device=plan.device, requires_grad=True)
+    logits = torch.randn(
+        _SAMPLES, outputs, *labels.shape[1:] * plan.spec.per_pixel, device=plan.device, requires_grad=True
+    )
     if not isinstance(loss := plan.data.loss(logits, labels), Tensor) or loss.dim():
         raise TypeError(f"it gave {_described(loss)}")
     return torch.cat([loss[None], torch.autograd.grad(loss, logits)[0].flatten()])
@@ -138,7 +144,12 @@ def _try_augment(plan: Plan) -> Tensor:
 def _augmented(plan: Plan, network: Network) -> Tensor:
     inputs, augment = plan.spec.trial_inputs(2, plan.device), plan.data.functions.augment
     assert augment is not None
-    result = augment(inputs)
+    if plan.spec.per_pixel:
+        result, masks = augment(inputs, (inputs[:, 0] > 0).long())
+        if masks.shape != result[:, 0].shape or masks.dtype != torch.int64:
+            raise TypeError(f"it gave masks as {_described(masks)} of {masks.dtype}, for {_described(result)}")
+    else:
+        result = augment(inputs)
     if not isinstance(result, type(inputs)) or len(result) != len(inputs):
         raise TypeError(f"it gave {_described(result)} for {_described(inputs)}")
     with torch.no_grad():
@@ -163,5 +174,9 @@ _TRIALS: dict[str, tuple[Callable[[Plan], Tensor], str]] = {
         "a function (parameters, lr=...) that returns an optimiser whose step needs no closure, such as "
         "torch.optim.RMSprop",
     ),
-    "augment": (_try_augment, "a function that maps a batch of standardised inputs to a batch that the model takes"),
+    "augment": (
+        _try_augment,
+        "a function that maps a batch of standardised inputs to a batch that the model takes. "
+        "For segmentation it takes and returns (inputs, masks)",
+    ),
 }

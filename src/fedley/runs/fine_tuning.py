@@ -17,12 +17,13 @@ from fedley.core.hub_models import HUB_PREFIX
 from fedley.core.settings import Settings
 from fedley.data import Dataset
 from fedley.data.backbones.scaling import scaling_from, stated_scaling, stated_side
-from fedley.data.backbones.tokenizer import quiet_transformers
+from fedley.data.backbones.tokenizer import LANGUAGE_MODEL, TEXT_ENCODER, quiet_transformers
 from fedley.data.backbones.weights import find_weights
 from fedley.data.inputs import describe_shape
 from fedley.data.preprocessor import Preprocessor
 from fedley.models import ModelFunction
-from fedley.models.pretrained import Classifier, PictureClassifier, Pretrained, TextClassifier
+from fedley.models.language import LanguageModel
+from fedley.models.pretrained import FineTuned, PictureClassifier, Pretrained, TextClassifier
 from fedley.records.run import ADAPTER, MODEL
 from fedley.runs.model_file import SavedModel, load_model
 
@@ -38,6 +39,8 @@ def find_pretrained(settings: Settings, dataset: Dataset) -> Pretrained:
             f"The model {settings.model} is for text, or pictures of 1 or 3 channels, and {dataset.name} has "
             f"{describe_shape(shape)}. For a table of texts give --text-column, and leave any --backbone out."
         )
+    if settings.trainable == "head" and dataset.preprocessor.data.generates:
+        raise Refused("For generation the model gets no new head. Leave trainable at lora, or give all.")
     _require_libraries(settings.trainable)
     # The hub may have a newer commit than the one that gave the tokenizer.
     commit = tokenizer.revision if tokenizer and not Path(name).is_absolute() else None
@@ -52,7 +55,7 @@ def find_pretrained(settings: Settings, dataset: Dataset) -> Pretrained:
 def pretrained_model(source: Pretrained, fitted: Preprocessor) -> ModelFunction:
     _require_libraries(source.trainable)
     folder = find_weights(source.name, source.revision, not source.pixels, "model").folder
-    build: Callable[[int], Classifier]
+    build: Callable[[int], FineTuned]
     if (padding := fitted.padding) is not None:
         build = partial(TextClassifier, source, folder, padding=padding)
     else:
@@ -63,9 +66,11 @@ def pretrained_model(source: Pretrained, fitted: Preprocessor) -> ModelFunction:
     def model(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         try:
             with quiet_transformers():
-                return build(outputs)
+                return LanguageModel(source, folder) if fitted.data.generates else build(outputs)
         except Exception as error:  # transformers raises errors of many kinds
-            example = "facebook/dinov2-small" if source.pixels else "sentence-transformers/all-MiniLM-L6-v2"
+            example = (
+                "facebook/dinov2-small" if source.pixels else LANGUAGE_MODEL if fitted.data.generates else TEXT_ENCODER
+            )
             raise Refused(
                 f"Cannot fine-tune the model {source.name} ({first_line(error)}). Give one that is part of "
                 f"transformers, such as hf:{example}: a repository's own code is never run."
@@ -86,7 +91,7 @@ def recorded_model(saved: SavedModel, place: str | Path | None) -> tuple[ModelFu
 
 def export_adapters(folder: Path, module: nn.Module) -> None:
     """Write a run's adapter, or each client's, from its model file."""
-    if not (isinstance(module, Classifier) and module.lora_config):
+    if not (isinstance(module, FineTuned) and module.lora_config):
         return
     saved = load_model(folder / MODEL)
     if "personal_file" in saved.header:
@@ -98,18 +103,17 @@ def export_adapters(folder: Path, module: nn.Module) -> None:
         _export(folder / ADAPTER, module, saved.state_dict)
 
 
-def _export(folder: Path, module: Classifier, tensors: Mapping[str, Tensor]) -> None:
+def _export(folder: Path, module: FineTuned, tensors: Mapping[str, Tensor]) -> None:
     """`tensors` are named as in the module, and are written as `peft.PeftModel.from_pretrained` reads them."""
     config, source = copy.copy(module.lora_config), module.source
     assert config is not None
     config.base_model_name_or_path, config.revision = source.name, None if source.is_local else source.revision
-    config.task_type, config.inference_mode = None if source.pixels else "SEQ_CLS", True
-    config.modules_to_save, config.target_modules = module.task_modules, sorted(config.target_modules)
+    config.task_type, config.inference_mode = module.task_type, True
+    config.modules_to_save, config.target_modules = module.task_modules or None, sorted(config.target_modules)
     config.save_pretrained(folder)
 
     def in_peft(name: str) -> str:
-        name = name.replace("head", f"model.{module.head_name}", 1) if name.startswith("head.") else name
-        return f"base_model.{name.replace('.default.', '.')}"
+        return f"base_model.{module.name_in_model(name).replace('.default.', '.')}"
 
     content = {in_peft(name): tensor.cpu().contiguous() for name, tensor in tensors.items()}
     write_file(folder / "adapter_model.safetensors", save(content, {"format": "pt"}))

@@ -18,7 +18,7 @@ from fedley.engine.federation import Federation
 from fedley.engine.tensor_files import load_groups, save_groups
 from fedley.methods import name_or_reference
 from fedley.models import MODELS, ModelFunction
-from fedley.models.pretrained import Classifier
+from fedley.models.pretrained import FineTuned
 from fedley.parts.state import CPU, Values
 from fedley.records import migrations
 from fedley.records.run import PERSONAL
@@ -114,7 +114,7 @@ def save_model(path: Path, federation: Federation, personal_apart: bool = False)
         "preprocessor": dataset.preprocessor.model_dump(mode="json"),
         "predictor": None,
     }
-    if isinstance(module, Classifier):
+    if isinstance(module, FineTuned):
         header["pretrained"] = asdict(module.source)
     if any(
         each.is_floating_point() and each.dtype != torch.float32 for each in (*module.parameters(), *module.buffers())

@@ -1,4 +1,4 @@
-"""The run's settings that a method's parts give defaults for, or have no use for."""
+"""The run's settings that a method's parts or the target give defaults for, or that a part has no use for."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ from fedley.core.settings import Settings
 from fedley.core.stream_settings import STREAM_SHAPE
 from fedley.methods import METHODS, WITH_DEFAULTS, find_part
 from fedley.runs.request import Request
+from fedley.targets import Target
 
 
 def with_part_defaults(request: Request) -> Request:
@@ -36,3 +37,7 @@ def with_part_defaults(request: Request) -> Request:
         unused=unused,
         overruled=request.overruled | {key for key, value in fixed.items() if given.get(key, value) != value},
     )
+
+
+def with_target_defaults(request: Request, target: Target) -> Request:
+    return request.with_values(**target.defaults | request.given) if target.defaults else request

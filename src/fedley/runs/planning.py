@@ -27,7 +27,7 @@ from fedley.runs.code_checks import check_metrics
 from fedley.runs.fine_tuning import find_pretrained, pretrained_model
 from fedley.runs.fingerprint import code_digest
 from fedley.runs.idle import idle_warnings
-from fedley.runs.part_defaults import with_part_defaults
+from fedley.runs.part_defaults import with_part_defaults, with_target_defaults
 from fedley.runs.population import Population
 from fedley.runs.recipe import build_method
 from fedley.runs.request import Request
@@ -48,13 +48,18 @@ def make_plan(request: Request, population: Population, outside_study: bool = Fa
         check_plan(plan)
         check_metrics(plan, request.metrics)
         check_score(plan, request.metrics)
-        plan.warnings = (*plan.warnings, *plan_warnings(plan), *(idle_warnings([request]) if outside_study else ()))
+        plan.warnings = (
+            *plan.warnings,
+            *plan_warnings(plan),
+            *(idle_warnings([request], plan.dataset.target) if outside_study else ()),
+        )
     return plan
 
 
 def draft_plan(request: Request, population: Population) -> Plan:
     """The plan, before the checks that need all clients' data or the server's."""
-    request, dataset, stream = with_part_defaults(request), population.dataset, population.stream
+    dataset, stream = population.dataset, population.stream
+    request = with_target_defaults(with_part_defaults(request), dataset.target)
     method, functions = build_method(request, population), _functions(request)
     # On a cluster the GPUs are the workers', and this machine need have none.
     device = choose_device(request.settings.device if request.settings.engine == "local" else "cpu")
@@ -98,7 +103,15 @@ def _model(request: Request, dataset: Dataset) -> tuple[ModelFunction, str, str]
 def _built(model: ModelFunction, is_own: bool, seed: int, population: Population, method: Method) -> ModelSpec:
     dataset, target = population.dataset, population.dataset.target
     shape = dataset.input_shape, len(target.outputs)
-    build = partial(build_model, model, *shape, seed, target.has_classes, dataset.preprocessor.vocabulary)
+    build = partial(
+        build_model,
+        model,
+        *shape,
+        seed,
+        target.has_classes,
+        dataset.preprocessor.vocabulary,
+        per_pixel=target.per_pixel,
+    )
     if is_own:
         spec = with_repeatable_base(lambda **options: checked(build(**options), dataset.train.inputs))
     else:

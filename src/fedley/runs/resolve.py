@@ -19,6 +19,7 @@ from fedley.parts.local_mechanism import LocalMechanism
 from fedley.parts.method import Method
 from fedley.parts.state import CPU
 from fedley.report.scores import BY_KEY
+from fedley.runs.part_defaults import with_target_defaults
 from fedley.runs.population import Population
 from fedley.runs.recipe import classes_of, settings_of
 from fedley.runs.request import Request
@@ -38,6 +39,7 @@ def resolve(
 ) -> tuple[Settings, list[str]]:
     """The run's settings, and any warning about them. `model` is the name under which `spec` is recorded."""
     dataset, stream, warnings = population.dataset, population.stream, list[str]()
+    request = with_target_defaults(request, dataset.target)
     implied = {
         **{key: stream.settings[key] for key in STREAM_SHAPE if stream.settings[key] is not None},
         **_absolute_paths(request.settings),

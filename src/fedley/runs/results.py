@@ -28,6 +28,7 @@ from fedley.records import migrations
 from fedley.records.run import CLIENTS, COEFFICIENTS, MODEL, RUN_FORMAT, SUMMARY, Run
 from fedley.report.scores import score_entries
 from fedley.runs.damage import damaged_files
+from fedley.runs.examples import write_examples
 from fedley.runs.fine_tuning import export_adapters
 from fedley.runs.fingerprint import function_digest
 from fedley.runs.folder import run_status
@@ -86,6 +87,7 @@ def write_results(
             # Personal models have no noise, and show who was asked.
             save_model(folder / MODEL, federation, personal_apart=plan.method.mechanism is not None)
         export_adapters(folder, plan.spec.module)
+        write_examples(folder, plan, last)
         scores |= _final_scores(plan, last, loop.history.stages) | (constants := _constants(plan, last))
         write_file(folder / CLIENTS, _clients_table(plan, last, constants["per_client_constant"], rounds))
         labels = plan.scoring.holdout.labels[last.rows]

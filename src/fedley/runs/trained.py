@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from fedley.core.data_settings import DataSettings
 from fedley.core.errors import Refused, require_extra, some_of, unknown_name
 from fedley.core.validation import validated
 from fedley.data import Split
-from fedley.data.new_data import read_new_data
+from fedley.data.mask_rows import mask_picture
+from fedley.data.new_data import NewData, read_new_data
+from fedley.data.tokens import tokenizer_of
 from fedley.engine.prediction import output_scores
 from fedley.models import ModelFunction, find_model
 from fedley.parts.part import Part
@@ -26,6 +30,7 @@ from fedley.runs.fine_tuning import recorded_model
 from fedley.runs.model_file import SavedModel, load_model, trial_logits
 from fedley.runs.recipe import build_part
 from fedley.targets import Target, find_target, given_target
+from fedley.training.crops import likeliest_classes
 from fedley.training.model_spec import build_model
 from fedley.training.network import Network
 from fedley.training.samples import SOURCES, Standardiser
@@ -42,7 +47,8 @@ class Predictions:
     #: Each sample's row number, from 1, or its file's relative name.
     names: tuple[str, ...]
     #: Each sample's predicted class, by its name in the training data; or the yes-or-no labels that
-    #: are more likely positive than not, joined by "; "; or the numbers, as text.
+    #: are more likely positive than not, joined by "; "; or the numbers, as text; or the answer that the
+    #: model writes; or the classes in its mask beside the background, joined by "; ".
     labels: tuple[str, ...]
     #: Sample × class, in the order of `TrainedModel.classes`: the softmax of the scores, not calibrated.
     #: For yes-or-no labels, each score's sigmoid. Where numbers are predicted it has no columns.
@@ -53,6 +59,8 @@ class Predictions:
     smiles: tuple[str, ...] | None = None
     #: Each sample's number, or sample × output if there are several: a label in its own units, or a risk score.
     values: NDArray[np.float64] | None = None
+    #: For segmentation, each picture's mask at its own size, in the training masks' values or colours.
+    masks: tuple[NDArray[Any], ...] | None = None
 
 
 class TrainedModel:
@@ -70,7 +78,15 @@ class TrainedModel:
         tasks, vocabulary = header["task_of_class"], saved.preprocessor.vocabulary
         model = saved.in_its_dtypes(model)
         # The run's seed brings back any random tensor that the state_dict leaves out.
-        spec = build_model(model, shape, len(self.classes), header["seed"], saved.target.has_classes, vocabulary)
+        spec = build_model(
+            model,
+            shape,
+            len(self.classes),
+            header["seed"],
+            saved.target.has_classes,
+            vocabulary,
+            per_pixel=saved.target.per_pixel,
+        )
         self._network = saved.network(saved.with_its_base(spec))
         if (before := saved.trial_logits) is not None:
             now = trial_logits(self._network)
@@ -86,19 +102,26 @@ class TrainedModel:
         """The global model. It takes standardised inputs."""
         return self._network.module
 
-    def predict(self, data: object, client: int | str | None = None, encoding: str | None = None) -> Predictions:
+    def predict(
+        self, data: object, client: int | str | None = None, encoding: str | None = None, max_tokens: int = 256
+    ) -> Predictions:
         """`data` is a path, a named data set (its test split), an array, a table or a torch Dataset.
 
         A run on molecules also takes a list of SMILES, and a run on texts a list of strings.
         `client` is a client's number or a site's name, where models are personal. `encoding` is a text file's.
+        For generation, a sample may also be a list of chat messages, and an answer has at most `max_tokens`.
         """
         saved, target, number = self._saved, self._saved.target, self._number_of(client)
         found = read_new_data(data, saved.preprocessor, validated(DataSettings, {"encoding": encoding}).encoding)
+        network, state = self._model_of(number, self._network)
+        if target.outputs_are_sums:
+            return self._answers(found, network.module, max_tokens)
+        if target.per_pixel:
+            return self._masks(found, network)
         self._network.spec.check_token_ids(found.inputs, "The new data")
         split = Split(found.inputs, np.zeros(len(found.inputs), np.int64), graphs=found.graphs)
         kind = SOURCES[self._network.spec.takes]
         samples = kind(split, self._standardise, target, len(self.classes), False).everything()
-        network, state = self._model_of(number, self._network)
         scores = output_scores(network, self._predictor, state, samples).numpy()
         with np.errstate(invalid="ignore"):
             predicted, values = target.predict(scores), target.values(scores)
@@ -109,6 +132,36 @@ class TrainedModel:
         return Predictions(
             tuple(found.names), target.answers(scores), probabilities, tuple(found.notes), found.smiles, values
         )
+
+    def _answers(self, found: NewData, module: Any, most: int) -> Predictions:
+        tokenizer = tokenizer_of(self._saved.preprocessor.data)
+        chat, room = tokenizer.chat, tokenizer.limit - most
+        if not 0 < most < tokenizer.limit:
+            raise Refused(
+                f"max_tokens = {most}, but the model takes from 1 to {tokenizer.limit - 1:,}. Give one of those."
+            )
+        prompts = [*map(chat.prompt, found.inputs)]
+        answers = module.write([prompt[-room:] for prompt in prompts], chat.stop, most)
+        cut = {
+            f"Prompts that are cut to their last {room:,} tokens": sum(len(prompt) > room for prompt in prompts),
+            f"Answers that are cut at {most:,} tokens, the --max-tokens": sum(x[-1] != chat.stop for x in answers),
+        }
+        notes = (*found.notes, *(f"{what}: {count:,}." for what, count in cut.items() if count))
+        return Predictions(tuple(found.names), tuple(map(chat.text, answers)), np.empty((len(answers), 0), "f4"), notes)
+
+    def _masks(self, found: NewData, network: Network) -> Predictions:
+        labels, masks = [], []
+        for name, picture, size in zip(found.names, found.inputs, found.sizes, strict=True):
+            likeliest = likeliest_classes(network.logits_of, self._standardise(torch.tensor(picture)))
+            if likeliest.isnan().any():
+                raise Refused(f"The model's scores overflow on {name}. Check the units of that sample.")
+            classes = interpolate(likeliest[None, None], size, mode="nearest-exact")[0, 0].byte().numpy()
+            labels.append(
+                "; ".join(self.classes[each] for each in np.flatnonzero(np.bincount(classes.ravel())) if each)
+            )
+            masks.append(mask_picture(classes, self.classes))
+        none = np.empty((len(masks), 0), np.float32)
+        return Predictions(tuple(found.names), tuple(labels), none, tuple(found.notes), masks=tuple(masks))
 
     def export(self, path: str | Path, client: int | str | None = None) -> list[str]:
         """Write the model as ONNX with its preprocessing inside, and return sentences on its inputs and outputs.
@@ -122,6 +175,8 @@ class TrainedModel:
                 f"This run's inputs pass through {steps}, which export cannot put inside ONNX. It covers tables, "
                 "pictures and sequences. Use `fedley predict` or `fedley.load` for this run."
             )
+        if schema.has_masks:
+            raise Refused("Export does not cover segmentation. Use `fedley predict` or `fedley.load` for this run.")
         require_extra("Export", "onnx", "onnx", "onnxruntime", "onnxscript")
         from fedley.runs.export import export_onnx
 

@@ -12,6 +12,7 @@ from fedley.simulation.conditions import Conditions
 from fedley.simulation.proxy import choose_rows
 from fedley.streams.strata import Indices
 from fedley.streams.stream import RESERVE, Stream
+from fedley.training.crops import CropSource, WholeSource
 from fedley.training.samples import SOURCES, Samples, SampleSource, Standardiser
 from fedley.training.user_functions import UserFunctions
 
@@ -43,7 +44,7 @@ class TrainingData:
 
     @cached_property
     def train(self) -> SampleSource:
-        return self.source(self.conditions.mislabelled(self.split, self.info.target))
+        return self._source(self.conditions.mislabelled(self.split, self.info.target))
 
     @cached_property
     def reserve(self) -> Indices:
@@ -60,7 +61,7 @@ class TrainingData:
     def proxy(self) -> Samples:
         if self.altered_proxy is None:
             return self.train.samples(self.proxy_rows)
-        return self.source(self.altered_proxy).everything()
+        return self._source(self.altered_proxy).everything()
 
     @cached_property
     def beyond_proxy(self) -> Samples:
@@ -77,6 +78,11 @@ class TrainingData:
         return samples if met.all() else samples[met]
 
     def source(self, split: Split) -> SampleSource:
+        """For samples that a model is scored on."""
+        return self._source(split, WholeSource)
+
+    def _source(self, split: Split, with_masks: type[CropSource] = CropSource) -> SampleSource:
         info, fitted = self.info, self.info.preprocessor
         standardise = Standardiser(fitted.mean, fitted.std, fitted.input_shape, self.device)
-        return SOURCES[self.takes](split, standardise, info.target, len(info.classes), self.resident)
+        kind = with_masks if info.target.per_pixel else SOURCES[self.takes]
+        return kind(split, standardise, info.target, len(info.classes), self.resident)

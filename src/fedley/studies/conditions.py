@@ -173,7 +173,7 @@ def plan_conditions(drafts: Sequence[Draft], grid: Grid, planner: "Planner") -> 
             condition.score, condition.reason = chosen
     _check_together(conditions, grid, planner)
     # A list that has no effect would show one result as several.
-    for key, lack in idle_settings([draft.request for draft in drafts]).items():
+    for key, lack in idle_settings([draft.request for draft in drafts], conditions[0].first.dataset.target).items():
         if key in grid.varied.given or key in grid.tuned.given:
             raise Refused(f"{no_effect(key, lack)} Give that too, or leave out the list for {key}.")
     return conditions

@@ -114,7 +114,8 @@ class Experiment:
         planner = Planner(self.folder / RUNS, display)
         studies = {name: plan_conditions(drafts[name], grid, planner) for name, grid in self.grids.items()}
         # Over all of a folder's studies, since a preset gives them settings in common.
-        for warning in idle_warnings([draft.request for study in drafts.values() for draft in study]):
+        target = next(iter(studies.values()))[0].first.dataset.target
+        for warning in idle_warnings([draft.request for study in drafts.values() for draft in study], target):
             planner.warn(warning)
         return studies, planner.finished
 

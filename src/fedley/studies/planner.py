@@ -86,9 +86,9 @@ class Planner:
         given = {key: value for key, value in job.request.given.items() if key not in keys}
         # Some models and targets have a rate and an optimiser of their own.
         with suppress(Refused):
-            plain = replace(job.request, settings=validated(Settings, given))
+            plain = replace(job.request, settings=validated(Settings, (own := job.dataset.target.defaults) | given))
             model = model_name(plain, job.dataset)
-            return job.identity.defaults | optimizer_and_lr(plain, job.dataset, model, lambda _: None)
+            return job.identity.defaults | own | optimizer_and_lr(plain, job.dataset, model, lambda _: None)
         return job.identity.defaults
 
     def warn(self, text: str) -> None:

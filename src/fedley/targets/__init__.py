@@ -5,15 +5,30 @@ from typing import Any
 
 from fedley.core.errors import Refused, unknown_name
 from fedley.core.imports import import_object
+from fedley.targets.generation import Generation
 from fedley.targets.multiclass import Multiclass
 from fedley.targets.multilabel import Multilabel
 from fedley.targets.regression import Regression
+from fedley.targets.segmentation import Segmentation
 from fedley.targets.survival import Survival
 from fedley.targets.target import Target
 
-__all__ = ["SCORES", "TARGETS", "Multiclass", "Multilabel", "Regression", "Target", "find_target", "read_target"]
+__all__ = [
+    "SCORES",
+    "TARGETS",
+    "Generation",
+    "Multiclass",
+    "Multilabel",
+    "Regression",
+    "Segmentation",
+    "Target",
+    "find_target",
+    "read_target",
+]
 
-TARGETS: dict[str, type[Target]] = {kind.name: kind for kind in (Multiclass, Multilabel, Regression, Survival)}
+TARGETS: dict[str, type[Target]] = {
+    kind.name: kind for kind in (Multiclass, Multilabel, Regression, Survival, Generation, Segmentation)
+}
 
 #: Every summary has all of these, with null for those of other targets.
 SCORES = tuple(dict.fromkeys(key for kind in TARGETS.values() for key in kind.scores + kind.details))

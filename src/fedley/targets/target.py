@@ -45,6 +45,9 @@ class LabelColumns(Protocol):
     def members(self, name: str) -> tuple[tuple[str, ...], NDArray[np.int8]] | None:
         """If cells list several labels, as in `a|b`, their names and the outcomes as row × label."""
 
+    def answers(self) -> list[str]:
+        """Each row's text, or the last answer among its chat messages. A gap is empty."""
+
 
 @dataclass(frozen=True)
 class Target(ABC):
@@ -67,10 +70,16 @@ class Target(ABC):
     sample_has: ClassVar[str] = "a label of another form"
     #: Whether the outputs are the classes, so that those not yet reached are masked and class methods apply.
     has_classes: ClassVar[bool] = False
+    #: Whether a model gives the outputs for each pixel, and so trains on crops and is scored on whole pictures.
+    per_pixel: ClassVar[bool] = False
+    #: Whether the model compares itself with the answer in its inputs, and gives only the sums behind the scores.
+    outputs_are_sums: ClassVar[bool] = False
     #: Whether the loss is the plain cross-entropy, whose gradient the fast trainers work out by hand.
     uses_cross_entropy: ClassVar[bool] = False
     #: The summary's keys of the lists and tables behind the scores.
     details: ClassVar[tuple[str, ...]] = ("per_client", "task_scores")
+    #: Its defaults for the run's settings.
+    defaults: ClassVar[dict[str, Any]] = {}
     #: The optimiser unless another is given, and the learning rate under each that differs from the usual one.
     optimizer: ClassVar[str] = "sgd"
     rates: ClassVar[dict[str, float]] = {}

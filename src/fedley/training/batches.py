@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fedley.core.settings import CROPS, TrainingSettings
-from fedley.training.augmentation import Moves, draw_moves, moved
-from fedley.training.samples import Batch, Indices, Inputs, Samples
+from fedley.core.settings import TrainingSettings
+from fedley.training.augmentation import Moves
+from fedley.training.samples import Batch, Indices, Samples
 from fedley.training.user_functions import BUILT_IN, UserFunctions
 
 
@@ -21,7 +22,7 @@ class Minibatches:
     #: How each image in `order` is augmented.
     moves: Moves | None = None
     #: The user's own augmentation. It draws from the global generators, which are seeded for each client.
-    augment: Callable[[Inputs], Inputs] | None = None
+    augment: Callable[..., Any] | None = None
 
     def __iter__(self) -> Iterator[Batch]:
         """Inputs are prepared for many steps at once, which spares a GPU a transfer each step."""
@@ -31,14 +32,20 @@ class Minibatches:
         for first in range(0, len(self.sizes), steps_at_once):
             sizes = self.sizes[first : first + steps_at_once]
             span = slice(done, done + sum(sizes))
-            chunk = self.samples.batch(self.order[span])
-            if self.moves is not None:
-                chunk = replace(chunk, inputs=moved(chunk.inputs, source.on_device(self.moves[span])))
+            order, moves = self.order[span], self.moves
+            chunk = self.samples.batch(order) if moves is None else source.moved(self.samples, order, moves[span])
             done, start = span.stop, 0
             for size in sizes:
-                batch = chunk[start : start + size]
-                yield batch if self.augment is None else replace(batch, inputs=self.augment(batch.inputs))
+                yield self._augmented(chunk[start : start + size])
                 start += size
+
+    def _augmented(self, batch: Batch) -> Batch:
+        if self.augment is None:
+            return batch
+        if not self.samples.source.target.per_pixel:
+            return replace(batch, inputs=self.augment(batch.inputs))
+        inputs, masks = self.augment(batch.inputs, batch.labels)
+        return replace(batch, inputs=inputs, labels=masks)
 
     def cut_short(self, share: float) -> "Minibatches":
         """The first steps of these batches: at least one, and if there are several, not all."""
@@ -84,9 +91,13 @@ class LocalConfig:
         """Whether a step is the gradient times the rate, so that a fast path need not store the gradient."""
         return self.optimizer == "sgd" and not (self.momentum or self.weight_decay) and self.clip_norm is None
 
-    def draw(self, samples: Samples, rng: np.random.Generator, batch_norm: bool) -> Minibatches:
-        """Shuffled passes that drop nothing. Under batch norm, a last lone sample joins the batch before it."""
-        full, rest = divmod(len(samples), self.batch_size)
+    def draw(self, samples: Samples, rng: np.random.Generator, batch_norm: bool, once: bool = False) -> Minibatches:
+        """Shuffled passes that drop nothing. Under batch norm, a last lone sample joins the batch before it.
+
+        A pass takes several crops of a picture with a mask, unless each sample is to count only `once`.
+        """
+        epoch = np.arange(len(samples)).repeat(1 if once else samples.source.visits(samples.rows))
+        full, rest = divmod(len(epoch), self.batch_size)
         one_pass = [self.batch_size] * full + [rest] * (rest > 0)
         if batch_norm and full and rest == 1:
             one_pass[-2:] = [self.batch_size + 1]
@@ -94,10 +105,10 @@ class LocalConfig:
         sizes = (one_pass * passes)[: self.local_steps]
         if self.full_batches and self.local_steps:
             sizes = [self.batch_size] * self.local_steps
-            passes = math.ceil(sum(sizes) / len(samples))
-        order = np.concatenate([rng.permutation(len(samples)) for _ in range(passes)])
-        moves = draw_moves(rng, sum(sizes), samples.source.shape, self.augment) if self.augment in CROPS else None
-        return Minibatches(samples, order[: sum(sizes)], sizes, moves, self.user_functions.augment)
+            passes = math.ceil(sum(sizes) / len(epoch))
+        order = np.concatenate([rng.permutation(epoch) for _ in range(passes)])[: sum(sizes)]
+        moves = samples.source.draw_moves(rng, samples.rows[order], self.augment)
+        return Minibatches(samples, order, sizes, moves, self.user_functions.augment)
 
     def workload(self, sizes: Indices) -> Indices:
         """About how many samples clients of these sizes train on in a round."""

@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 from fedley.core.errors import FedleyError, Refused
 from fedley.core.randomness import frozen_rng, keyed_seed
 from fedley.models import ModelFunction
-from fedley.models.pretrained import Classifier
+from fedley.models.language import LanguageModel
+from fedley.models.pretrained import FineTuned
 from fedley.training.base_weights import (
     SMALLEST_BASE,
     Base,
@@ -45,6 +46,8 @@ class ModelSpec:
     #: One more than the largest token id, if the inputs are ids.
     vocabulary: int | None
     takes: Takes
+    #: Whether it gives the outputs for each pixel of a picture.
+    per_pixel: bool = False
     #: Whether images and kernels are kept channels-last, in which convolutions are faster.
     channels_last: bool = False
     head: Head = field(default_factory=Head)
@@ -72,7 +75,7 @@ class ModelSpec:
     @property
     def pretrained(self) -> str | None:
         """A sentence for the report, if the model may know more than the run taught it. Constants do not count."""
-        if isinstance(self.module, Classifier):
+        if isinstance(self.module, FineTuned):
             return self.module.source.sentence
         frozen: set[Tensor] = {each for name, each in frozen_parameters(self.module).items() if name not in self.moving}
         frozen.update(map(self.module.get_buffer, self.server))
@@ -86,12 +89,19 @@ class ModelSpec:
         if logits.dim() < 2:
             logits = logits.reshape(1, -1) if count == 1 else logits[:, None]
         # A softmax over (0, z) is the sigmoid of z.
-        return pad(logits, (1, 0)) if self.has_classes and (logits.shape[1], self.outputs) == (1, 2) else logits
+        is_binary = (self.has_classes or self.per_pixel) and (logits.shape[1], self.outputs) == (1, 2)
+        return pad(logits, (0, 0) * (logits.dim() - 2) + (1, 0)) if is_binary else logits
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (self.outputs, *self.input_shape[1:]) if self.per_pixel else (self.outputs,)
 
     def trial_inputs(self, count: int, device: torch.device) -> Inputs:
         """Fixed noise. A model file keeps the outputs on it, so it must never change."""
         if self.takes == "graphs":
             return trial_graphs(count, device)
+        if isinstance(self.module, LanguageModel):
+            return self.module.trial_inputs(count).to(device)
         rng, shape = frozen_rng("trial inputs"), (count, *self.input_shape)
         if self.takes == "values":
             return torch.tensor(rng.standard_normal(shape), dtype=torch.float32, device=device)
@@ -123,10 +133,11 @@ def build_model(
     has_classes: bool = True,
     vocabulary: int | None = None,
     smallest_base: int | None = SMALLEST_BASE,
+    per_pixel: bool = False,
 ) -> ModelSpec:
     """Build and try a model. Token ids reach it as integers if it can take those, or else as standardised values.
 
-    Frozen weights are its base if they take `smallest_base` bytes or more, and always for a pretrained `Classifier`.
+    Frozen weights are its base if they take `smallest_base` bytes or more, and always for one that is `FineTuned`.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "weights"))
@@ -137,9 +148,9 @@ def build_model(
                 raise TypeError(f"it returned {type(module).__name__}")
             _check_dtypes(module)
             kinds = ["graphs"] if getattr(module, "takes_graphs", False) else kinds
-            spec = ModelSpec(module.cpu(), input_shape, outputs, has_classes, vocabulary, kinds[0])
+            spec = ModelSpec(module.cpu(), input_shape, outputs, has_classes, vocabulary, kinds[0], per_pixel)
             return _first_that_runs(
-                [replace(spec, takes=kind) for kind in kinds], 0 if isinstance(module, Classifier) else smallest_base
+                [replace(spec, takes=kind) for kind in kinds], 0 if isinstance(module, FineTuned) else smallest_base
             )
         except FedleyError:
             raise
@@ -149,7 +160,7 @@ def build_model(
             raise Refused(
                 f"The model does not fit the data ({type(error).__name__}: {error}). It should be a function "
                 f"(input_shape, outputs) -> nn.Module, whose module maps a batch of {batch[kinds[0]]} to trainable "
-                f"logits of shape (n, {outputs})."
+                f"logits of shape (n, {outputs}{', height, width' * per_pixel})."
             ) from error
 
 
@@ -167,7 +178,7 @@ def with_repeatable_base(build: Callable[..., ModelSpec]) -> ModelSpec:
     """Build a user's model. It gets no base if it changes its frozen weights, or builds other ones each time."""
     with own_randomness():
         spec = build()
-        if (base := spec.base) is None or isinstance(spec.module, Classifier):
+        if (base := spec.base) is None or isinstance(spec.module, FineTuned):
             return spec
         if base.names.isdisjoint(spec.moving) and base.is_unchanged_in(spec.module):
             # So that two bases are never held at once.
@@ -229,7 +240,7 @@ def _trial(spec: ModelSpec, module: nn.Module, inputs: Inputs) -> ModelSpec:
     before, buffers = torch.get_rng_state(), {name: each.clone() for name, each in module.named_buffers()}
     with torch.enable_grad():
         returned = module.train()(inputs)
-        if (logits := spec.logits(returned, len(inputs))).shape != (len(inputs), spec.outputs):
+        if (logits := spec.logits(returned, len(inputs))).shape != (len(inputs), *spec.output_shape):
             raise ValueError(f"{len(inputs)} samples gave {tuple(main_output(returned).shape)}")
         logits.sum().backward()
     cost = max(cost, sum(parameter.numel() for parameter in module.parameters()))
@@ -243,9 +254,13 @@ def _trial(spec: ModelSpec, module: nn.Module, inputs: Inputs) -> ModelSpec:
 @torch.no_grad()
 def _head(spec: ModelSpec, inputs: Inputs) -> Head:
     """The head in training and in evaluation together, since a model may predict by other layers than it trains."""
+    if isinstance(spec.module, LanguageModel):  # its last layer takes tokens, and not samples
+        return Head()
     module = spec.copy_of_module()
     trained, scored = (find_head(module.train(mode), inputs, main_output) for mode in (True, False))
-    return replace(trained, names=tuple(sorted({*trained.names, *scored.names})))
+    names = tuple(sorted({*trained.names, *scored.names}))
+    # A map of features for each pixel is no vector for a sample.
+    return Head(names) if spec.per_pixel else replace(trained, names=names)
 
 
 def _runs_channels_last(spec: ModelSpec, inputs: Inputs) -> bool:

@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fedley.core.errors import Refused
 from fedley.training.alignment import aligned_copies, unaligned_slots
 from fedley.training.backends import cudnn_switches
+from fedley.training.crops import WholeSource
 from fedley.training.head import FeatureTap
 from fedley.training.model_spec import ModelSpec
 from fedley.training.products import fast_products
@@ -129,6 +130,8 @@ class Network:
 
     def logits(self, samples: Samples) -> Tensor:
         """The logits of many samples, in evaluation mode and without gradients."""
+        if isinstance(samples.source, WholeSource):
+            return samples.source.outputs(samples.rows, self.logits_of)
         return self.infer(samples, lambda inputs: self.mask(self.forward(inputs)))
 
     def features(self, samples: Samples) -> Tensor:
@@ -231,7 +234,7 @@ class Network:
 
     @property
     def pass_size(self) -> int:
-        return max(32, PASS_COST // self.spec.cost)
+        return max(4 if self.spec.per_pixel else 32, PASS_COST // self.spec.cost)
 
     def weights(self) -> Weights:
         """The live state: its float vectors are not copies."""

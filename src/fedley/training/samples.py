@@ -1,7 +1,7 @@
 """Samples as row numbers, which become standardised tensors only when a step needs them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -10,8 +10,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from fedley.core.settings import CROPS
 from fedley.data.dataset import Split
 from fedley.targets.target import Target
+from fedley.training.augmentation import Moves, draw_moves, moved
 from fedley.training.graph_batch import GraphBatch
 from fedley.training.transfer import to_device
 
@@ -36,7 +38,7 @@ class Standardiser:
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, shape: tuple[int, ...], device: torch.device) -> None:
         # A picture's channels come first, and a sequence's last.
-        by_channel = (-1, 1, 1) if len(shape) == 3 else (-1,)
+        self.shape, by_channel = shape, (-1, 1, 1) if len(shape) == 3 else (-1,)
         self.mean = torch.tensor(mean, dtype=torch.float32, device=device).view(by_channel)
         self.std = torch.tensor(std, dtype=torch.float32, device=device).view(by_channel)
         self.scale = 1 / self.std
@@ -59,7 +61,7 @@ class SampleSource:
         self.device = standardise.mean.device
         self.shape = tuple(split.inputs.shape[1:])
         self.dtype = torch.uint8 if split.inputs.dtype == np.uint8 else torch.float32
-        self.chunk = max(1, CHUNK_VALUES // int(np.prod(self.shape)))
+        self.chunk = max(1, CHUNK_VALUES // int(np.prod(standardise.shape)))
         self.raw = np.asarray(split.inputs)
         self._resident = torch.tensor(self.raw, device=self.device) if resident else None
 
@@ -79,6 +81,18 @@ class SampleSource:
     def targets(self, rows: Indices, labels: Indices) -> Tensor:
         values = labels if self._targets is None else np.asarray(self._targets)[rows]
         return self.on_device(self.target.for_loss(values))
+
+    def visits(self, rows: Indices) -> Indices:
+        """How often an epoch takes each row."""
+        return np.ones_like(rows)
+
+    def draw_moves(self, rng: np.random.Generator, rows: Indices, augment: str) -> Moves | None:
+        return draw_moves(rng, len(rows), self.shape, augment) if augment in CROPS else None
+
+    def moved(self, samples: "Samples", positions: Indices, moves: Moves) -> "Batch":
+        """`samples.batch`, with each picture moved."""
+        batch = samples.batch(positions)
+        return replace(batch, inputs=moved(batch.inputs, self.on_device(moves)))
 
     def gather(self, rows: Indices) -> Tensor:
         if self._resident is None:

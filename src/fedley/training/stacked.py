@@ -45,8 +45,8 @@ class StackedTrainer(EagerTrainer):
     def obstacle(cls, workload: Workload) -> str | None:
         if workload.step_parts or workload.config.user_functions.given:
             return workload.beyond_cross_entropy
-        if workload.network.spec.takes == "graphs":
-            return "graphs differ in size"
+        if workload.network.spec.takes == "graphs" or workload.network.spec.per_pixel:
+            return f"{'pictures with masks' if workload.network.spec.per_pixel else 'graphs'} differ in size"
         if workload.config.weight_decay and workload.network.spec.has_unused:
             return "weight decay must spare the model's unused parameters"
         if not workload.network.spec.moving.isdisjoint(frozen_parameters(workload.network.module)):

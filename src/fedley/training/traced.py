@@ -57,7 +57,7 @@ class TracedTrainer(EagerTrainer):
         super().__init__(workload)
         network, config, self._pulls = self.network, replace(workload.config, lr=1e-3), workload.pulls
         samples = workload.source.samples(np.resize(np.arange(len(workload.source.labels)), 3 * config.batch_size))
-        batches = replace(config, epochs=1, local_steps=None).draw(samples, keyed_rng("trial"), False)
+        batches = replace(config, epochs=1, local_steps=None).draw(samples, keyed_rng("trial"), False, once=True)
         start, hidden, network.hidden = network.weights().clone(), network.hidden, None
         pull = Pull(0.1, start.parameters, 0.01 * start.parameters) if self._pulls else Pull(0, start.parameters)
         work, in_steps = LocalWork(start, batches, config, pull, StepHooks()), self._pulls and network.spec.has_unused
@@ -92,7 +92,8 @@ class TracedTrainer(EagerTrainer):
         self._moments, self._numbers = fresh_moments(config, network.parameters), np.ones(4, np.float32)
         self._pull = [torch.zeros_like(network.parameters) for _ in range(2 * self._pulls)]
         self._total, self._hidden = torch.zeros(()), torch.zeros(network.spec.outputs, dtype=torch.bool)
-        network.hidden, (*sizes, strength) = self._hidden, torch.from_numpy(self._numbers)
+        network.hidden = self._hidden if network.spec.has_classes else None
+        *sizes, strength = torch.from_numpy(self._numbers)
         pieces = [*zip(network.trainable, *map(network.split, (*self._pull, *self._moments)), strict=True)]
         rowwise, self._tables, lookups = FlatOptimiser(network, work).tables, {}, list[Value]()
         with tracing(network.module) as trace:

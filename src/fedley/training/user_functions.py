@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fedley.training.samples import Inputs
-
 
 class UserFunctions(NamedTuple):
     """The user's loss, optimiser and augmentation. Each is None where the run uses a built-in one."""
 
     loss: Callable[[Tensor, Tensor], Tensor] | None = None
     optimizer: Callable[..., Any] | None = None
-    augment: Callable[[Inputs], Inputs] | None = None
+    augment: Callable[..., Any] | None = None
 
     @property
     def given(self) -> dict[str, Callable[..., Any]]:

@@ -2,20 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from fedley.core.errors import Refused, first_line, require_extra
 from fedley.core.hub_models import MODEL_ID, download, files_digest, local_copy
+from fedley.data.chat import Chat
 
-#: The one that messages suggest.
-TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+#: The ones that messages suggest.
+TEXT_ENCODER, LANGUAGE_MODEL = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 #: All that is ever downloaded or read for it: no code, and no pickle.
 TOKENIZER_FILES = (
     *("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *_VOCABULARIES,
 )
+#: Only generation uses it, so only there is it part of the revision.
+_TEMPLATE = "chat_template.jinja"
 _TEXTS_AT_ONCE = 1024
 #: No text has tokens this long on average, so the rest of a very long one need not be read.
 _CHARACTERS_A_TOKEN = 64
@@ -48,13 +52,19 @@ class Tokenizer:
         #: The most tokens that the model takes.
         self.limit: int = int(min(own.model_max_length, positions if positions > 0 else own.model_max_length))
 
-    def ids(self, texts: Iterable[str], length: int, keep_end: bool = False) -> Iterator[tuple[list[int], bool]]:
-        """Each text's ids, and whether it was cut."""
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(self._own, self._name)
+
+    def check_length(self, length: int) -> None:
         if not (special := self._own.num_special_tokens_to_add()) < length <= self.limit:
             raise Refused(
                 f"text_length = {length}, but {self._name} takes from {special + 1} to {self.limit:,} tokens. Give "
                 "a length in that range."
             )
+
+    def ids(self, texts: Iterable[str], length: int, keep_end: bool = False) -> Iterator[tuple[list[int], bool]]:
+        """Each text's ids, and whether it was cut."""
         self._own.truncation_side, most = "left" if keep_end else "right", length * _CHARACTERS_A_TOKEN
         remaining = (text[-most:] if keep_end else text.strip()[:most] for text in texts)
         while batch := list(islice(remaining, _TEXTS_AT_ONCE)):
@@ -69,21 +79,29 @@ def has_tokenizer(folder: Path) -> bool:
     return any(file.is_file() for pattern in _VOCABULARIES for file in folder.glob(pattern))
 
 
-def tokenizer_files(model: str) -> list[Path]:
+def _has_template(folder: Path) -> bool:
+    is_own_file = (folder / _TEMPLATE).is_file()
+    return has_tokenizer(folder) and (
+        is_own_file or b'"chat_template"' in (folder / "tokenizer_config.json").read_bytes()
+    )
+
+
+def tokenizer_files(model: str, chat: bool = True) -> list[Path]:
     """Those of a model's folder. A hub id has none."""
-    folder = local_folder(model)
-    return sorted(file for pattern in TOKENIZER_FILES for file in folder.glob(pattern)) if folder else []
+    folder, patterns = local_folder(model), (*TOKENIZER_FILES, *[_TEMPLATE] * chat)
+    return sorted(file for pattern in patterns for file in folder.glob(pattern)) if folder else []
 
 
-def find_tokenizer(model: str, revision: str | None = None) -> tuple[Tokenizer, str, str]:
+def find_tokenizer(model: str, revision: str | None = None, chat: bool = False) -> tuple[Tokenizer, str, str]:
     """The tokenizer, its model's hub id or full path, and its revision. `revision` is the one that a run recorded."""
     if folder := local_folder(model):
-        name, found = str(folder), files_digest(tokenizer_files(model))[:40]
+        name, found = str(folder), files_digest(tokenizer_files(model, chat))[:40]
     elif hub_id := MODEL_ID.fullmatch(model):
-        name, wanted = hub_id["name"], revision or hub_id["revision"]
-        if not (folder := local_copy(name, wanted, TOKENIZER_FILES, has_tokenizer)):
+        name, wanted, files = hub_id["name"], revision or hub_id["revision"], (*TOKENIZER_FILES, _TEMPLATE)
+        # A copy that was downloaded for another use may lack the template.
+        if not (folder := local_copy(name, wanted, files, _has_template if chat else has_tokenizer)):
             require_transformers()
-            folder = download("model", name, wanted, TOKENIZER_FILES)
+            folder = download("model", name, wanted, files)
         found = folder.name
     else:
         raise Refused(

@@ -16,10 +16,12 @@ from fedley.core.data_settings import DataSettings, names_in
 from fedley.core.errors import Refused, some_of
 from fedley.core.sums import FEWEST
 from fedley.data import labels, limits
+from fedley.data.chat import answered
 from fedley.data.evidence import Floats, differ, follows_order, standardised
 from fedley.data.questions import Question, gap_question
 from fedley.data.spellings import GAP_WORDS, SPREADSHEET_ERRORS, YES_OR_NO, Words, matching, tidy, word_key
 from fedley.data.tables.cells import Cells
+from fedley.data.tables.conversations import holds_messages, read_conversations
 from fedley.data.tables.gap_codes import gap_code_questions
 from fedley.data.tables.kinds import forms_in, holds_numbers, usual_form
 from fedley.streams.strata import Indices
@@ -89,6 +91,8 @@ class Labels:
         name = self.names[0]
         if self.event:
             return "survival"
+        if holds_messages(self._cells.table, name):
+            return "generation"
         if len(self.names) > 1:
             measured = not self._positive and all(len(self._amounts(each)) > _FEW for each in self.names)
             return "regression" if measured else "multilabel"
@@ -162,6 +166,13 @@ class Labels:
         self.notes.append(f"Each cell of {name!r} lists labels; {some_of(nothing) or 'an empty one'} has none of them.")
         return tuple(outputs), outcomes[codes]
 
+    def answers(self) -> list[str]:
+        if len(self.names) > 1:
+            raise Refused(f"For generation, --label names one column of answers, and not {some_of(self.names)}.")
+        said = map(answered, read_conversations(self._cells.table, [], self.names[0]))
+        gaps = self._cells.gaps(self.names[0])
+        return [each[-1][1] if each and each[-1][1] not in gaps else "" for each in said]
+
     def _words(self, name: str) -> Words:
         rows = self._sampled
         return self._cells.words(
@@ -212,12 +223,15 @@ class Labels:
         if count > limits.MAX_CLASSES:
             raise Refused(f"There are {count:,} classes; the limit is {limits.MAX_CLASSES:,}. Merge or drop some.")
         finding = f"The label {name!r} takes {count:,} different values in {len(coded.codes):,} samples"
-        remedy = "To predict a number, give --target regression; otherwise name another column with --label."
+        remedy = (
+            "To predict a number, give --target regression, and to write texts, --target generation; "
+            "otherwise name another column with --label."
+        )
         if count > max(_FEW_GRADES, len(coded.codes) / 2) or count == len(coded.codes) > 2:
             finding += ", like free text or an id, and classes need several samples each"
             self.questions.append(Question(finding, remedy, coded.names))
         elif count > _FEW_GRADES and self._settings.target == "auto" and 2 * np.count_nonzero(sizes == 1) > count:
-            remedy = "If they are classes, give --target multiclass. Fedley does not generate text."
+            remedy = "If they are classes, give --target multiclass. To write such texts, give --target generation."
             self.questions.append(Question(f"{finding}, most of them once, like free text", remedy, coded.names))
 
     def _amounts(self, name: str) -> Floats:

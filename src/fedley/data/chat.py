@@ -1,0 +1,117 @@
+"""Conversations as token ids, by a language model's chat template. A token of an answer is kept as ~id."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fedley.core.errors import Refused, first_line
+
+#: Messages, each a role and a text.
+Conversation = tuple[tuple[str, str], ...]
+USER, ASSISTANT = "user", "assistant"
+
+#: For a model that has no template.
+_PLAIN = (
+    "{{ bos_token or '' }}{% for each in messages %}"
+    "{{ each.content }}{{ eos_token if each.role == 'assistant' else '\n' }}{% endfor %}"
+)
+#: These mark an answer's ends, and where a text is tokenised in two pieces. `cleaned` takes them out of users' texts.
+_START, _END, _BREAK = "\u200b", "\ufeff", "\0"
+#: Some templates state the day, which would give a run other data tomorrow.
+_DAY = date(2026, 1, 1)
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        """`tokenizer` is one of transformers'."""
+        self._own, self._name = tokenizer, name
+        special = {id_: each.content for id_, each in tokenizer.added_tokens_decoder.items() if each.special}
+        self._special = [*special]
+        self._spelt = re.compile(f"(?={'|'.join(map(re.escape, special.values()))}).")
+
+    def ids(self, conversation: Conversation, length: int) -> tuple[list[int], bool]:
+        """The ids, and whether they were cut. A long prompt loses its start, and keeps half the length at least."""
+        ids, answer = self._tokenised(conversation)
+        start = max(0, min(len(ids) - length, answer - length // 2))
+        first, *rest = ids[start : start + length]
+        return [max(first, ~first), *rest], len(ids) > length
+
+    def prompt(self, conversation: Conversation) -> list[int]:
+        """The ids after which the model is to answer, just as it has them in training."""
+        return split_answer(self._tokenised((*conversation, (ASSISTANT, "Yes")))[0])[0]
+
+    @cached_property
+    def stop(self) -> int:
+        """The id that ends an answer."""
+        return ~self._tokenised(((USER, "?"), (ASSISTANT, "Yes")))[0][-1]
+
+    def text(self, ids: Sequence[int]) -> str:
+        return str(self._own.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
+
+    def prompt_text(self, ids: list[int]) -> str:
+        """A prompt without what the template puts around every one."""
+        frame: Any = self.prompt(((USER, "?"),))
+        before, after = (len(os.path.commonprefix([frame[::step], ids[::step]])) for step in (1, -1))  # noqa: RUF071
+        return self.text(ids[before : len(ids) - after])
+
+    def _tokenised(self, conversation: Conversation) -> tuple[list[int], int]:
+        """The ids up to the end of the last answer, and where that answer starts."""
+        pieces = re.split(f"[{_START}{_END}]", self._rendered(conversation))
+        bounds = np.cumsum([len(piece.replace(_BREAK, "")) for piece in pieces[:-1]]).reshape(-1, 2)
+        texts = "".join(pieces).split(_BREAK)
+        found = self._own(texts, add_special_tokens=False, split_special_tokens=False, return_offsets_mapping=True)
+        starts = np.cumsum([0, *map(len, texts)])
+        ids = np.array([each for own in found["input_ids"] for each in own])
+        ends = np.array([at + end for at, own in zip(starts, found["offset_mapping"], strict=False) for _, end in own])
+        specials = np.flatnonzero(np.isin(ids, self._special))
+        if not len(bounds) or not len(specials) or ends[specials[-1]] <= bounds[-1, 1]:
+            raise Refused(f"The chat template of {self._name} ends no answer with a special token. Use another model.")
+        for start, stop in bounds:
+            # The special token after an answer is part of it, so that the model learns to stop.
+            first, last = ends.searchsorted(start, "right"), specials[ends[specials].searchsorted(stop, "right")]
+            ids[first : last + 1] = ~np.maximum(ids[first : last + 1], ~ids[first : last + 1])
+        return ids[: last + 1].tolist(), int(first)
+
+    def _rendered(self, conversation: Conversation) -> str:
+        # A text that spells a special token stays text.
+        texts = ((role, self._spelt.sub(lambda found: found[0] + _BREAK, text)) for role, text in conversation)
+        messages = [
+            {"role": role, "content": _START + text + _END if role == ASSISTANT else text} for role, text in texts
+        ]
+        template = None if self._own.chat_template else _PLAIN
+        try:
+            return str(
+                self._own.apply_chat_template(
+                    messages, chat_template=template, tokenize=False, strftime_now=_DAY.strftime
+                )
+            )
+        except Exception as error:  # a template may raise anything
+            raise Refused(
+                f"The chat template of {self._name} does not take messages from "
+                f"{', '.join(role for role, _ in conversation[:8])} ({first_line(error)}). Order them as it asks."
+            ) from None
+
+
+def answered(conversation: Conversation) -> Conversation:
+    """The messages up to the last answer."""
+    ends = [at + 1 for at, (role, _) in enumerate(conversation) if role == ASSISTANT]
+    return conversation[: max(ends, default=0)]
+
+
+def prompt_of(conversation: Conversation) -> Conversation:
+    """The messages up to the user's last."""
+    ends = [at + 1 for at, (role, _) in enumerate(conversation) if role == USER]
+    return conversation[: max(ends, default=0)]
+
+
+def split_answer(ids: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The plain ids of all before the last answer, and those of that answer."""
+    stop = max(at for at, each in enumerate(ids) if each < 0) + 1
+    start = max(at for at in range(stop) if ids[at] >= 0) + 1
+    plain = [max(each, ~each) for each in ids[:stop]]
+    return plain[:start], plain[start:]
