@@ -32,12 +32,12 @@ def save_language_model(folder, template=TEMPLATE):
     return folder
 
 
-def save_instructions(folder):
+def save_instructions(folder, counts=(16, 6)):
     """Each site's answer repeats one word, once or twice."""
     rng = np.random.default_rng(0)
     for place, site in enumerate(SITES):
         (folder / site).mkdir(parents=True)
-        for split, count in (("train", 16), ("test", 6)):
+        for split, count in zip(("train", "test"), counts, strict=True):
             prompts = (" ".join(rng.choice([*"abcdefgh"], rng.integers(3, 12))) for _ in range(count))
             rows = ({"prompt": x, "answer": " ".join("aab"[place] * (1 + at % 4 // 3))} for at, x in enumerate(prompts))
             (folder / site / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -106,7 +106,8 @@ class SimulatedGpu(TorchFunctionMode):
             return func(*args, **kwargs)
         tensors = _tensors(args, *kwargs.values())
         there = used = any(map(_on_gpu, tensors))
-        if kwargs.get("device") is not None:
+        # transformers builds a model on the device meta, where nothing is drawn.
+        if kwargs.get("device") is not None and torch.device(kwargs["device"]).type != "meta":
             there, kwargs["device"] = torch.device(kwargs["device"]).type != "cpu", CPU
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False

@@ -108,9 +108,9 @@ def test_the_report_shows_answers_before_and_after(run, instructions, language_m
     first, shown = rows_of(instructions / "east" / "test.jsonl")[0], run.examples[0]
     assert [each["client"] for each in run.examples] == [site for site in SITES for _ in range(2)]
     assert (shown["prompt"], shown["expected"]) == (first["prompt"], first["answer"])
-    assert shown["after"] == written(model, tokenizer, first["prompt"], 48)
+    assert shown["after"] == written(model, tokenizer, first["prompt"], 16)
     with model.disable_adapter():
-        assert shown["before"].removesuffix("…") == written(model, tokenizer, first["prompt"], 48)
+        assert shown["before"].removesuffix("…") == written(model, tokenizer, first["prompt"], 16)
     assert f"<td>{first['prompt']}</td>" in (run.folder / "report.html").read_text()
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import toys
 from in_process_sites import NAMES, Sites, simulate
+from simulated_gpu import simulated_gpu
 
 import fedley
 from fedley.core.sums import sum_of
@@ -72,6 +73,14 @@ def test_a_resumed_run_has_the_bits_of_an_unbroken_one(tmp_path, case):
     resumed, unbroken = (toys.run(tmp_path / name, **settings) for name in ("resumed", "unbroken"))
     assert toys.results_in(resumed.folder) == toys.results_in(unbroken.folder)
     assert resumed.examples == unbroken.examples
+
+
+@pytest.mark.filterwarnings("ignore:PyTorch was compiled without cuDNN")
+def test_a_gpu_gives_the_scores_of_the_cpu(tmp_path, case):
+    settings, key = {"data": case[0], "sites": True, **case[1]}, TARGETS[case[1]["target"]].scores[0]
+    with simulated_gpu():
+        there = toys.run(tmp_path / "there", **settings, device="cuda")
+    assert there.summary[key] == pytest.approx(toys.run(tmp_path / "here", **settings).summary[key], rel=1e-3)
 
 
 @pytest.mark.slow

@@ -206,6 +206,7 @@ def _load(folder: Path, kinds: Any, options: dict[str, Any]) -> tuple[Any, list[
         config=config,
         state_dict=tensors,
         dtype=torch.float32,
+        use_kernels=False,
         attn_implementation="sdpa" if kind._supports_sdpa else "eager",
         output_loading_info=True,
     )

@@ -45,11 +45,13 @@ def write_examples(folder: Path, plan: Plan, last: Evaluation) -> None:
 
 
 def _answers(folder: Path, plan: Plan, rows: NDArray[np.int64], clients: list[int]) -> list[dict[str, str]]:
-    chat, saved = tokenizer_of(plan.dataset.preprocessor.data).chat, load_model(folder / MODEL)
+    tokenizer, saved = tokenizer_of(plan.dataset.preprocessor.data), load_model(folder / MODEL)
+    chat, most = tokenizer.chat, min(_MOST_TOKENS, tokenizer.limit // 4)
     prompts, expected = zip(*(split_answer(plan.dataset.test.inputs[row].tolist()) for row in rows), strict=True)
 
     def written(module: Any, prompts: Any) -> list[str]:
-        return [chat.text(ids) + "…" * (ids[-1] != chat.stop) for ids in module.write(prompts, chat.stop, _MOST_TOKENS)]
+        answers = module.write([prompt[most - tokenizer.limit :] for prompt in prompts], chat.stop, most)
+        return [chat.text(ids) + "…" * (ids[-1] != chat.stop) for ids in answers]
 
     if plan.personal:
         models = (saved.network(plan.spec, client).module for client in clients)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from fedley.training.hardware import own_randomness
+from fedley.training.model_spec import CPU
 from fedley.training.network import Network
 from fedley.training.trace import Call, tracing
 
@@ -45,6 +46,8 @@ def find_layers(network: Network, batch_size: int) -> list[Layer] | None:
     # A model that fails under a trace may still run without one.
     with suppress(Exception), own_randomness(), torch.enable_grad():
         if not (spec.moving or spec.scratch or spec.has_unused or network.is_hooked):
+            # A GPU would need aligned copies of the weights, which a trace takes for further layers.
+            network = network if network.device == CPU else Network(spec, CPU)
             layers = _traced_layers(network, min(batch_size, 128))
             return layers if layers == _traced_layers(network, 1) else None
     return None

@@ -106,6 +106,8 @@ def load_pretrained(weights: BackboneWeights, *unused: str) -> tuple[Any, bool]:
             weights.folder,
             use_safetensors=True,
             trust_remote_code=False,
+            # Or transformers would fetch code from the Hub for some layers.
+            use_kernels=False,
             local_files_only=True,
             output_loading_info=True,
         )
