@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests start hundreds of processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-quick test-full lint bench bench-models bench-methods bench-scale bench-wide gpu
+.PHONY: demo docs test test-quick test-full lint bench bench-models bench-methods bench-generation bench-scale bench-wide gpu
 
 demo: .venv/installed
 	$(BIN)/fedley demo
@@ -36,7 +36,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.recipes
 
-bench-models bench-methods bench-scale bench-wide: bench-%: .venv/installed-dev
+bench-models bench-methods bench-generation bench-scale bench-wide: bench-%: .venv/installed-dev
 	$(BIN)/python -m benchmarks.$*
 
 # This installs nothing, since a machine with a GPU has its own build of PyTorch, and may have no network.

@@ -20,6 +20,7 @@ from fedley.core.display import Display
 from fedley.methods import find_part
 from fedley.runs.request import read_request
 from fedley.runs.run import execute
+from tests import made_up_targets
 
 Settings = dict[str, Any]
 
@@ -81,7 +82,17 @@ def first_accepted(name: str, common: Settings, run: Any) -> tuple[Settings, Set
 
 
 def table_for(target: str, rows: int, folder: Path) -> Settings:
-    """Writes a CSV file of 20 numbers and a category, whose rows are at four sites."""
+    """Writes a CSV file of 20 numbers and a category, whose rows are at four sites.
+
+    The targets that take no such table get a tiny language model's prompts, or pictures with masks.
+    """
+    own = {"target": target, "sites": True, "data": str(place := folder / f"{target}-{rows}")}
+    if target == "generation":
+        made_up_targets.save_instructions(place, (rows // 10, rows // 40))
+        return own | {"model": str(made_up_targets.save_language_model(folder / "language-model"))}
+    if target == "segmentation":
+        made_up_targets.save_pictures(place, counts=(max(6, rows // 400), 5), size=(64, 64))
+        return own
     if target not in LABELS:
         raise Refused("It has no line in LABELS, in benchmarks/catalogue.py.")
     (x, scores), (labels, settings) = made_up.signal(rows, 20, made_up.CLASSES), LABELS[target]
