@@ -124,6 +124,8 @@ def test_groups_a_shared_start_and_recomputing_leave_the_gradient_as_it_is(run, 
     module = fedley.load(run).module
     rows = [[*range(3, 16), *[8 + count] * count, ~8, ~(9 + count), ~2, 4, ~2] for count in (0, 5, 1, 5, 2, 0, 3)]
     ids = torch.tensor([row + [2] * (30 - len(row)) for row in rows])
+    # Otherwise transformers fetches code from the Hub.
+    assert not getattr(module.model, "use_kernels", False)
     trained = [tensor for tensor in module.parameters() if tensor.requires_grad]
     plain = module.model(input_ids=torch.maximum(ids, ~ids), labels=torch.where(ids < 0, ~ids, -100)).loss
     for name, value in shortcuts.items():

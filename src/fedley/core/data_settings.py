@@ -30,7 +30,7 @@ class DataSettings(FrozenSettings):
     label: str | None = Field(None, description="The column to predict, or several separated by commas.")
     target: str = Field(
         "auto",
-        description="multiclass, multilabel, regression, survival, module:Class, or auto to tell from the label.",
+        description="multiclass, multilabel, regression, survival, generation, segmentation, module:Class, or auto.",
     )
     positive: str | None = Field(
         None, description="The labels that count as yes, separated by commas. The rest are no."
