@@ -164,6 +164,18 @@ def test_a_run_repeats_from_its_config_or_its_stream_and_predicts_on_its_own_tes
     assert (model.predict("digits").probabilities == model.predict(test.inputs).probabilities).all()
 
 
+@pytest.mark.parametrize(
+    "settings", [{"skew": "domain"}, {"rotations": 2}, {"shift": "noise", "score_on": "validation"}]
+)
+def test_a_proxy_holds_no_test_sample_as_it_was_before_its_shift(tmp_path, train, settings):
+    x, y = np.random.default_rng(0).integers(0, 256, (2, 100, 8, 8), np.uint8), np.arange(100) % 2
+    np.savez(tmp_path / "all.npz", x_train=x[0], y_train=y, x_test=x[1], y_test=y)
+    np.savez(tmp_path / "test.npz", x=x[1], y=y)
+    for proxy, reason in (("test.npz", "Every sample of proxy_data"), ("all.npz", "the data itself")):
+        with pytest.raises(Refused, match=reason):
+            train(data=tmp_path / "all.npz", proxy_data=tmp_path / proxy, method="fedlbw", model="linear", **settings)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["replay+fedlbw", "ditto"])
 def test_the_contract_holds_under_domain_skew(method):

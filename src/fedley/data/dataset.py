@@ -102,8 +102,8 @@ class Dataset:
     rotates: bool = False
     #: If this is another fold than the first fifth, the `digest` of that one.
     first_digest: str | None = None
-    #: In a tuning trial with `proxy_data`, the data of the run that it chooses for.
-    outer: "Dataset | None" = None
+    #: With `proxy_data`, the data before it was shifted, and that of the run that a tuning trial chooses for.
+    related: Sequence["Dataset"] = ()
     #: The earlier release whose split this is, if any.
     release: str | None = None
     scaffold_tree: ScaffoldTree | None = None

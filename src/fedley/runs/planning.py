@@ -169,8 +169,8 @@ def _proxy_data(settings: Settings, dataset: Dataset) -> Dataset | None:
 
     other = read_like(dataset)
     tested = np.isin(row_hashes(other.train.inputs), row_hashes(dataset.test.inputs))
-    if outer := dataset.outer:
-        tested |= np.isin(row_hashes(read_like(outer).train.inputs), row_hashes(outer.test.inputs))
+    for each in dataset.related:
+        tested |= np.isin(row_hashes(read_like(each).train.inputs), row_hashes(each.test.inputs))
     if tested.all():
         raise Refused("Every sample of proxy_data is in the test split. Give proxy data that is apart from it.")
     return replace(other, train=other.train.take(np.flatnonzero(~tested))) if tested.any() else other

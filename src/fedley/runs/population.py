@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,12 @@ def populate(request: Request, dataset: Dataset | None = None, loaders: Loaders 
     elif source:
         fold, request = replace(fold, fold=0), request.with_values(skew="label")
     dataset = dataset or read_data(request, fold, steps, loaders)
-    if settings.proxy_data and fold.validation_fold is not None and dataset.outer is None:
-        dataset = replace(dataset, outer=read_data(request, replace(fold, validation_fold=None), steps, loaders))
+    if settings.proxy_data and not dataset.related:
+        requests = [request]
+        if dataset.domains and settings.domain_column is None:
+            requests.append(request.with_values(skew="label", shift=None, rotations=None, rotation_step=None))
+        _, *others = product(requests, dict.fromkeys([fold, replace(fold, validation_fold=None)]))
+        dataset = replace(dataset, related=[read_data(own, part, steps, loaders) for own, part in others])
     if source and fold.validation_fold is not None:
         # The stream deals out the validation rows too, so the others are dealt by the settings that it was built from.
         shape, source = source.settings, None

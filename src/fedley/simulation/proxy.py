@@ -59,7 +59,7 @@ def _stand_ins(settings: ProxySettings, dataset: Dataset, labels: Indices, other
             f"The proxy_data {other.name} does not fit {dataset.name}: its shape, type and classes are {theirs}, "
             f"not {ours}. Give a data set that matches."
         )
-    if other.digest == dataset.source_digest:
+    if other.digest in (each.source_digest for each in (dataset, *dataset.related)):
         raise Refused("proxy_data is the data itself, so the proxy would hold clients' samples. Leave it out.")
     rng, rows = keyed_rng(settings.seed, "stand-ins"), np.empty_like(labels)
     for label, available in enumerate(rows_by_class(other.train.labels, len(other.classes))):
