@@ -1,3 +1,4 @@
+import io
 import shutil
 
 import made_up_targets
@@ -5,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 import toys
+from in_process_sites import Sites
 from made_up_targets import SITES, picture_and_mask
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 from sklearn.metrics import f1_score
 from torch import nn
 from typer.testing import CliRunner
@@ -229,3 +232,167 @@ def test_domain_skew_and_a_proxy(tmp_path, pictures, capsys):
     assert (run.stream["domains"], run.summary["status"]) == (["plain", "warm", "cold", "faded"], "finished")
     assert "no effect" not in capsys.readouterr().err
     assert [column.name for column in fedley.describe(data=pictures, sites=True).sites[0].columns] == ["foreground (%)"]
+
+
+def save_layout(folder, picture, *masks, count=6, paint=lambda mask: 255 * mask):
+    """The paths are patterns of a sample's number `at`, and of `who`, which three samples share."""
+    rng = np.random.default_rng(0)
+    for at in range(count):
+        pixels, mask = picture_and_mask(rng, (24, 32))
+        for pattern, saved in ((picture, pixels), *((each, paint(mask)) for each in masks)):
+            (path := folder / pattern.format(at=at, who=at // 3)).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(saved).save(path)
+    return folder
+
+
+def loaded(data, **settings):
+    return load_dataset(DataSettings(data=str(data), **settings))
+
+
+def red_is_foreground(dataset):
+    return all(np.array_equal(x.targets, x.inputs[:, 0] >= 150) for x in (dataset.train, dataset.test))
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ("images/Bengal_{at}.png", "annotations/trimaps/Bengal_{at}.png"),
+        ("imagesTr/case_{at:04}_0000.png", "labelsTr/case_{at:04}.png"),
+        ("benign/benign ({at}).png", "benign/benign ({at})_mask.png"),
+    ],
+)
+def test_layouts_of_public_data_sets(tmp_path, paths):
+    dataset = loaded(save_layout(tmp_path, *paths))
+    assert (len(dataset.train.labels) + len(dataset.test.labels), red_is_foreground(dataset)) == (6, True)
+
+
+def test_pictures_in_other_folders_are_said_to_be_left_out(tmp_path):
+    save_layout(tmp_path, "images/{at}.png", "masks/{at}.png", "overlays/0.png")
+    assert "Left out 1 other file: overlays/0.png." in loaded(tmp_path).notes
+
+
+@pytest.mark.parametrize(
+    ("paths", "reason"),
+    [
+        ([("images/a{at}.png", "masks/b{at}.png")], r"masks/b0\.png seems to be the mask"),
+        ([("leftImg8bit/a/{at}_leftImg8bit.png", "gtFine/a/{at}_gtFine_labelIds.png")], "That is segmentation"),
+        ([("a/images/{at}.png", "a/masks/{at}.png"), ("b/scans/0.png", "b/masks/0.png")], "has no picture"),
+        (
+            [(f"{x}/images/{{at}}.png", f"{x}/{y}/{{at}}.png") for x, y in (("train", "1st_manual"), ("test", "mask"))],
+            "two kinds of mask",
+        ),
+    ],
+)
+def test_masks_that_do_not_pair_up_are_refused(tmp_path, paths, reason):
+    for each in paths:
+        save_layout(tmp_path, *each)
+    with pytest.raises(Refused, match=reason):
+        loaded(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["p{who}/ROLE/{at}.png", "ROLE/north/p{who}/t1/{at}.png"])
+def test_a_patient_s_slices_stay_on_one_side(tmp_path, pattern):
+    paths = [pattern.replace("ROLE", role) for role in ("images", "masks")]
+    dataset = loaded(save_layout(tmp_path / "many", *paths, count=18))
+    assert len(dataset.held_out) == 3
+    assert len({place // 3 for place in dataset.held_out}) == 1
+    with pytest.raises(Refused, match=r"a few folders.*--group-column file_name"):
+        loaded(few := save_layout(tmp_path / "few", *paths, count=9))
+    assert [len(loaded(few, group_column=x).held_out) for x in ("file_name", "none")] == [3, 2]
+
+
+@pytest.mark.parametrize(("values", "positive"), [([2, 1], "1"), ([255, 0], "0")])
+def test_a_background_that_is_not_the_lowest_value_is_asked_about(tmp_path, values, positive):
+    save_layout(tmp_path, "images/{at}.png", "masks/{at}.png", paint=np.uint8(values).take)
+    with pytest.raises(Refused, match="lowest value would be the background"):
+        loaded(tmp_path)
+    assert red_is_foreground(loaded(tmp_path, positive=positive))
+
+
+def test_where_0_has_no_label_every_class_is_scored_at_real_sites_too(tmp_path, pictures):
+    settings = {"missing": "0", "model": "unet", "rounds": 1, "image_size": 16}
+    assert loaded(pictures, missing="0").target.outputs == ("0", "100", "200")
+    scores = Sites(tmp_path, {site: pictures / site for site in SITES}, **settings).serve().summary
+    assert scores["dice"] == pytest.approx((scores["per_class"]["100"] + scores["per_class"]["200"]) / 2)
+
+
+def as_jpeg(mask):
+    Image.fromarray(mask).save(content := io.BytesIO(), "JPEG")
+    return np.asarray(Image.open(content))
+
+
+@pytest.mark.parametrize("blur", [as_jpeg, lambda mask: gaussian_filter(mask, 0.5)])
+def test_a_png_that_was_once_blurred_has_two_classes(tmp_path, blur):
+    save_layout(tmp_path, "images/{at}.png", "masks/{at}.png", paint=lambda mask: blur(255 * mask))
+    assert red_is_foreground(loaded(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("colours", "suffix", "reason"),
+    [
+        ([0, 255, 128], "jpg", "not black and white"),
+        ([[0, 0, 0], [255, 0, 0], [0, 255, 0]], "jpg", "not black and white"),
+        (range(81), "png", "81 different values"),
+    ],
+)
+def test_small_objects_are_not_taken_for_blur(tmp_path, colours, suffix, reason):
+    mask = np.zeros((256, 256), np.uint8)
+    mask[:16] = np.arange(256) * len(colours) // 256
+    save_layout(tmp_path, "images/{at}.png", f"masks/{{at}}.{suffix}")
+    Image.new("RGB", mask.shape).save(tmp_path / "images/0.png")
+    Image.fromarray(np.uint8(colours)[mask]).save(tmp_path / f"masks/0.{suffix}")
+    with pytest.raises(Refused, match=reason):
+        loaded(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+def test_a_turned_picture_meets_its_mask_as_it_is_shown(tmp_path, suffix):
+    save_layout(tmp_path, f"images/{{at}}.{suffix}", "masks/{at}.png")
+    rng, exif = np.random.default_rng(0), Image.Exif()
+    exif[0x0112] = 6
+    for at in range(6):
+        turned = Image.fromarray(np.rot90(picture_and_mask(rng, (24, 32))[0]))
+        turned.save(tmp_path / f"images/{at}.{suffix}", exif=exif, lossless=True)
+    assert red_is_foreground(loaded(tmp_path))
+
+
+def test_volumes_and_a_few_huge_pictures_are_refused(tmp_path):
+    page = Image.new("L", (32, 24))
+    save_layout(tmp_path, "images/{at}.png", "masks/{at}.tif", count=30)
+    page.save(tmp_path / "masks/0.tif", save_all=True, append_images=[page])
+    with pytest.raises(Refused, match="several pages"):
+        loaded(tmp_path)
+    Image.new("1", (3000, 3000)).save(tmp_path / "images/7.png")
+    with pytest.raises(Refused, match=r"3000×3000 pixels.*images/7\.png"):
+        loaded(tmp_path)
+
+
+def test_datasets_and_lists_of_pictures():
+    rng = np.random.default_rng(0)
+    x, y = zip(*(picture_and_mask(rng, (24, 32)) for _ in range(10)), strict=True)
+    tensors = torch.utils.data.TensorDataset(
+        torch.tensor(np.stack(x)).movedim(3, 1), torch.tensor(np.stack(y))[:, None]
+    )
+    shown_x, shown_y = ([*map(Image.fromarray, each)] for each in (x, y))
+    for given in (tensors, (shown_x, shown_y), (shown_x, [*y]), ([*x], shown_y)):
+        assert red_is_foreground(load_dataset(DataSettings(), given))
+    with pytest.raises(Refused, match="needs a mask for each"):
+        load_dataset(DataSettings(), (shown_x, shown_y[1:]))
+
+
+def of_one_size(input_shape, outputs):
+    return nn.Sequential(small(input_shape, outputs), nn.LayerNorm(input_shape[1:]))
+
+
+def test_floats_and_a_model_of_one_size(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = map(np.stack, zip(*(picture_and_mask(rng, (24, 24)) for _ in range(10)), strict=True))
+    settings = {"data": (x / 255, y), "clients": 2, "model": of_one_size}
+    with pytest.raises(Refused, match="give --image-size"):
+        toys.run(tmp_path / "crops", **settings)
+    run = toys.run(tmp_path / "whole", **settings, image_size=24)
+    assert np.asarray(Image.open(run.folder / "examples.png"))[:250, :250].max() > 200
+    model = fedley.load(run, model=of_one_size)
+    assert np.shape(model.predict(x / 255).masks) == y.shape
+    with pytest.raises(Refused, match="pictures of 3 channels"):
+        model.predict(x[0])

@@ -29,7 +29,7 @@ from fedley.data.text.lists import as_texts, holds_texts
 
 def array_rows(name: str, chosen: Splits[SampleArrays], settings: DataSettings) -> Rows:
     parts = [partition.content for partition in chosen.partitions]
-    if len(getattr(parts[0].y, "shape", ())) > 2:
+    if _holds_masks(parts[0].y):
         from fedley.data.mask_rows import array_mask_rows
 
         return array_mask_rows(name, chosen, settings)
@@ -62,6 +62,12 @@ def array_rows(name: str, chosen: Splits[SampleArrays], settings: DataSettings) 
     inputs = inputs if len(rows) == len(inputs) else inputs[rows.places]
     rows = with_array(rows, inputs, reading.kind, could_be=reading.other).noting(*reading.notes)
     return resized(rows, settings.image_size)
+
+
+def _holds_masks(labels: Any) -> bool:
+    if isinstance(labels, list | tuple) and labels:
+        return holds_pictures(labels) or len(getattr(labels[0], "shape", ())) > 1
+    return len(getattr(labels, "shape", ())) > 2
 
 
 def resized(rows: Rows, side: int | None) -> Rows:

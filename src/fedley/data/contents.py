@@ -142,9 +142,10 @@ def _pictures(
 
     if arranged := as_class_folders(members):
         return Contents(TINY_IMAGENET, "pictures", folder_partitions(arranged, sites))
-    notes = left_out_notes(members, pictures)
     if not settings.label and (paired := mask_partitions(pictures, sites)):
-        return Contents(name, "masks", paired, notes)
+        used = {file.open for each in paired for pair in each.content for file in (pair.picture, pair.mask) if file}
+        return Contents(name, "masks", paired, left_out_notes(members, [x for x in pictures if x.open in used]))
+    notes = left_out_notes(members, pictures)
     if tables := tables_among(members):
         inside = without_wrappers([*tables, *pictures])
         index = PictureIndex(inside[len(tables) :])

@@ -325,9 +325,12 @@ class _Reader:
                 raise self._unlike(what, "arrays")
             return self._table(read_frame(pa.table(list(array.T), names=columns), what))
         inputs = as_inputs(array, what, schema.inputs, shape)
-        if schema.has_masks and inputs.ndim == 4 and inputs.shape[1] == shape[0]:
-            sizes = [inputs.shape[2:]] * len(inputs)
-            return NewData(resize_arrays(inputs, shape=shape).inputs if schema.resized else inputs, sizes=sizes)
+        if schema.has_masks:
+            if inputs.ndim != 4 or inputs.shape[1] != shape[0]:
+                channels = counted(shape[0], "channel")
+                raise Refused(f"{what} has shape {array.shape}. Give pictures of {channels}, one sample a row.")
+            sizes, fits = [inputs.shape[2:]] * len(inputs), not schema.resized or inputs.shape[1:] == shape
+            return NewData(inputs if fits else resize_arrays(inputs, shape=shape).inputs, sizes=sizes)
         if inputs.shape[1:] == shape:
             return NewData(inputs)
         if schema.pictures and inputs.ndim == 4 and inputs.dtype == np.uint8:

@@ -22,6 +22,8 @@ from fedley.data import limits
 #: Pictures of one size up to this side are kept as they are; others are resized to at most `_RESIZED_SIDE`.
 _KEPT_SIDE = 128
 _RESIZED_SIDE = 64
+#: Past this many pixels in all, padding may make whole pictures at most so many times larger.
+_FREE_PIXELS, _MOST_PADDING = 250_000_000, 10
 _GREY_MODES = {"1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F"}
 # Pillow would also open EPS, by running an outside program.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -73,8 +75,8 @@ def decode_pictures(
                 forms.add((1 if image.mode in _GREY_MODES else 3, image.height, image.width))
                 depths[_depth(image)] += 1
                 sides.append(math.sqrt(image.height * image.width))
-                # PNG's own getexif would decode the whole picture.
-                is_turned = Image.Image.getexif(image).get(_ORIENTATION_TAG) in (5, 6, 7, 8)
+                # PNG's own getexif would decode the whole picture. A TIFF's size is that after turning.
+                is_turned = image.format != "TIFF" and Image.Image.getexif(image).get(_ORIENTATION_TAG) in (5, 6, 7, 8)
                 sizes[index] = image.size if is_turned else (image.height, image.width)
         _check_readable(pictures, failures)
         deep = depths["deep"] + depths["deep colour"]
@@ -83,7 +85,7 @@ def decode_pictures(
             divisor = 1 if not depths["bytes"] else _COLOUR_DIVISOR if depths["deep colour"] else _GREY_DIVISOR
         shape = shape or _suitable_shape(forms, statistics.median(sides), side, useful_side or 0)
         if whole:
-            shape = (shape[0], *map(max, zip(*sizes.values(), strict=True)))
+            shape = (shape[0], *_largest(pictures, sizes))
         limits.check_input_bytes(
             len(pictures) * math.prod(shape) * (4 if divisor else 1),
             counted(len(pictures), "picture"),
@@ -111,6 +113,17 @@ def decode_pictures(
     return Decoded(inputs[: len(kept)], np.array(kept, np.intp), notes, divisor, [sizes[index] for index in kept])
 
 
+def _largest(pictures: Sequence[Picture], sizes: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """The height and width that hold every picture, unless nearly all of that memory would be padding."""
+    height, width = map(max, zip(*sizes.values(), strict=True))
+    if len(sizes) * height * width > max(_FREE_PIXELS, _MOST_PADDING * sum(map(math.prod, sizes.values()))):
+        raise Refused(
+            f"Every picture would be held at {height}×{width} pixels, since a few are far larger than most, such as "
+            f"{pictures[max(sizes, key=lambda at: max(sizes[at]))].name}. Cut those into tiles, or give --image-size."
+        )
+    return height, width
+
+
 def resize_arrays(inputs: NDArray[Any], side: int | None = None, shape: Sequence[int] | None = None) -> Decoded:
     """Treat (samples, channels, height, width) bytes as pictures."""
     if inputs.dtype != np.uint8 or inputs.ndim != 4 or inputs.shape[1] not in (1, 3):
@@ -127,7 +140,9 @@ def open_mask(mask: Picture) -> Image.Image:
     """A mask, decoded as it is saved and turned as it is shown."""
     failures: dict[int, str] = {}
     with warnings.catch_warnings(action="ignore"), _noting_failure(failures, 0):
-        ImageOps.exif_transpose(image := _open(mask), in_place=True)
+        if (image := _open(mask)).format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+            raise Refused(f"The mask {mask.name} has several pages. Save each slice of a volume as a file of its own.")
+        ImageOps.exif_transpose(image, in_place=True)
         return image
     raise Refused(f"Cannot read the mask {mask.name} ({failures[0]}). Save it again as PNG.")
 

@@ -74,6 +74,7 @@ class SiteData:
             having, codes = (np.arange(len(rows)), rows.labels) if has_classes else np.nonzero(holds)
             names = [name if place < 0 else known[place] for name, place in zip(own, places, strict=True)]
             sent = (rows.holders(having, codes, len(own)) >= FEWEST) | (places >= 0)
+            sent[0] |= schema.has_masks and own[0] == "0"  # the background, which --missing 0 leaves empty
             withheld = int((~sent[codes]).sum())
         train, test = (
             np.bincount(rows.labels[side], minlength=len(own))[sent].tolist() if has_classes else [int(side.sum())]

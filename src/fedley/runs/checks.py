@@ -23,7 +23,7 @@ from fedley.parts.masking import find_masking
 from fedley.parts.method import Method
 from fedley.parts.part import Part
 from fedley.report.scores import BY_KEY, SCORES
-from fedley.runs.code_checks import check_functions, check_own_target
+from fedley.runs.code_checks import check_functions, check_other_sizes, check_own_target
 from fedley.runs.results import COHORT_COSTS, constant_scores
 from fedley.simulation.conditions import count_of
 from fedley.targets.scoring import Metric
@@ -79,6 +79,7 @@ def check_plan(plan: Plan) -> None:
     _check_memory(plan)
     if masking := find_masking(plan.method.parts):
         check_cohorts(plan, masking.fewest)
+    check_other_sizes(plan)
     check_functions(plan)
     if plan.dataset.preprocessor.length and plan.spec.takes == "values":
         raise Refused(

@@ -75,6 +75,23 @@ def check_own_target(dataset: Dataset) -> None:
         raise Refused(f"{called} gives the scores {some_of(found)}, but names {some_of(target.scores)}. Match them.")
 
 
+def check_other_sizes(plan: Plan) -> None:
+    """A model for masks is built for one crop, but meets smaller crops and whole pictures."""
+    if not plan.spec.per_pixel or plan.dataset.preprocessor.data.resized:
+        return
+    network, whole = Network(plan.spec, plan.device), torch.zeros(1, plan.spec.input_shape[0], 96, 128)
+    for inputs in (whole.to(plan.device), *(x.inputs for x in plan.data.train.everything()[:1].batches())):
+        try:
+            with own_randomness():
+                if (size := network.logits_of(inputs).shape[2:]) != inputs.shape[2:]:
+                    raise ValueError(f"its logits have the size {tuple(size)}")
+        except Exception as error:
+            raise Refused(
+                f"The model fails on a picture of {inputs.shape[2]}×{inputs.shape[3]} ({first_line(error)}). Let it "
+                "take any size, or give --image-size."
+            ) from error
+
+
 def check_functions(plan: Plan) -> None:
     if not (given := plan.data.functions.given):
         return

@@ -152,7 +152,8 @@ class TrainedModel:
     def _masks(self, found: NewData, network: Network) -> Predictions:
         labels, masks = [], []
         for name, picture, size in zip(found.names, found.inputs, found.sizes, strict=True):
-            likeliest = likeliest_classes(network.logits_of, self._standardise(torch.tensor(picture)))
+            inputs = self._standardise(torch.tensor(picture))
+            likeliest = likeliest_classes(network.logits_of, inputs, self._standardise.shape)
             if likeliest.isnan().any():
                 raise Refused(f"The model's scores overflow on {name}. Check the units of that sample.")
             classes = interpolate(likeliest[None, None], size, mode="nearest-exact")[0, 0].byte().numpy()

@@ -76,18 +76,25 @@ class WholeSource(CropSource):
         found = torch.zeros(len(rows), *self.shape[1:])
         for classes, row, (height, width) in zip(found, rows, self.sizes[rows], strict=True):
             picture = self.standardise(torch.tensor(self.raw[row, :, :height, :width]))
-            classes[:height, :width] = likeliest_classes(logits, picture)
+            classes[:height, :width] = likeliest_classes(logits, picture, self.standardise.shape)
         return found
 
 
-def likeliest_classes(logits: Callable[[Tensor], Tensor], picture: Tensor) -> Tensor:
+def likeliest_classes(logits: Callable[[Tensor], Tensor], picture: Tensor, built_for: tuple[int, ...] = ()) -> Tensor:
     """Each pixel's class, or NaN where its logits are not finite, for a standardised picture of any size."""
+    if picture.shape == built_for:  # the model may take no other size
+        return _likeliest(logits(picture[None])[0])
     _, height, width = picture.shape
     padded = pad(picture[None], (0, -width % _MULTIPLE, 0, -height % _MULTIPLE), "replicate")
     found = padded.new_empty(padded.shape[2:])
     for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
         above, before = min(top, _MARGIN), min(left, _MARGIN)
         tile = padded[..., top - above : top + _TILE + _MARGIN, left - before : left + _TILE + _MARGIN]
-        best = logits(tile)[0, :, above : above + _TILE, before : before + _TILE].max(0)
-        found[top : top + _TILE, left : left + _TILE] = best.indices.where(best.values.isfinite(), torch.nan)
+        inner = logits(tile)[0, :, above : above + _TILE, before : before + _TILE]
+        found[top : top + _TILE, left : left + _TILE] = _likeliest(inner)
     return found[:height, :width]
+
+
+def _likeliest(logits: Tensor) -> Tensor:
+    best = logits.max(0)
+    return best.indices.where(best.values.isfinite(), torch.nan)
