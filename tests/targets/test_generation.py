@@ -3,6 +3,7 @@ import io
 import json
 import math
 import shutil
+import string
 
 import made_up_targets
 import pytest
@@ -16,6 +17,8 @@ from fedley import Refused
 from fedley.cli import app
 from fedley.core.data_settings import DataSettings
 from fedley.data.backbones.tokenizer import find_tokenizer
+from fedley.data.chat import Chat
+from fedley.data.new_data import read_new_data
 from fedley.data.reading import read_rows
 from fedley.data.sources import Sources
 
@@ -151,8 +154,55 @@ def test_only_answers_and_their_ends_count(language_model):
     assert spelt(chat.ids((("user", "a <end>"), ("assistant", "<end> b")), 64)[0]).endswith(
         "user a <unk> <unk> <end> <start> assistant <UNK> <UNK> B <END>"
     )
-    assert (spelt(chat.ids(PAIR, 6)[0]), chat.ids(PAIR, 6)[1]) == ("b <end> <start> assistant C <END>", True)
-    assert spelt(chat.ids((PAIR[0], ("assistant", "a b c d e f")), 6)[0]) == "<end> <start> assistant A B C"
+    assert (spelt(chat.ids(PAIR, 6)[0]), chat.ids(PAIR, 6)[1]) == ("<start> <end> <start> assistant C <END>", True)
+    assert spelt(chat.ids((PAIR[0], ("assistant", "a b c d e f")), 6)[0]) == "<start> <start> assistant A B C"
+    assert spelt(chat.last([8, 9, ~10, ~11], 2)) == "c D"
+
+
+def letters(template):
+    """A chat whose tokens are single characters, except that a space joins a capital, and a function that reads ids."""
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    names = ["$", " Y", *string.printable.replace("$", "")]
+    own = Tokenizer(models.WordLevel({name: at for at, name in enumerate(names)}))
+    own.pre_tokenizer = pre_tokenizers.Split(Regex(" Y|."), "isolated")
+    chat = Chat(PreTrainedTokenizerFast(tokenizer_object=own, chat_template=template, eos_token="$"), "letters")
+    return chat, lambda ids: "".join(names[x] if x >= 0 else f"[{names[~x]}]" for x in ids).replace("][", "")
+
+
+@pytest.mark.parametrize(
+    ("answer", "end", "said", "expected"),
+    [
+        # The prompt of `predict` ends before the space, so the model must learn to write that.
+        ("' ' + x.content + '$'", "", ["7", "Yes"], "q:[ 7$]q:[ Yes$]"),
+        ("x.content + ';'", "$", ["a", "b"], "q:[a];q:[b;$]"),
+        ("x.content + '$'", "", ["<think> r</think> a"], "q:[<think> r</think> a$]"),
+        ("x.content.split('</think>')[-1].lstrip() + '$'", "", ["<think>r</think> a"] * 2, "q:[a$]q:[a$]"),
+        ("'<think>' + x.content.split('<think>')[-1] + '$'", "", ["<think>r</think>a"], "q:<think>[r</think>a$]"),
+    ],
+)
+def test_an_answer_is_found_however_the_template_treats_it(answer, end, said, expected):
+    chat, read = letters(
+        f"{{% for x in messages %}}{{{{ 'q:' if x.role == 'user' else {answer} }}}}{{% endfor %}}{end}"
+    )
+    assert read(chat.ids([each for text in said for each in (PAIR[0], ("assistant", text))], 64)[0]) == expected
+    assert read(chat.prompt(PAIR[:1])) == "q:" + "<think>" * answer.startswith("'<think>")
+
+
+def test_a_template_that_loses_an_answer_s_start_is_refused():
+    with pytest.raises(Refused, match="rewrites the start"):
+        letters("{% for x in messages %}{{ x.content.split('#')[-1] }}${% endfor %}")[0].ids(
+            (*PAIR, PAIR[0], ("assistant", "a#b")), 64
+        )
+
+
+def test_an_answer_also_ends_at_the_model_s_own_last_token(run):
+    module, stop = fedley.load(run).module, 0
+    module.model.generation_config.eos_token_id = None
+    (free,) = module.write([[8, 9]], stop, 3)
+    module.model.generation_config.eos_token_id = [free[-1]]
+    assert module.write([[8, 9]], stop, 3) == [[*free[: free.index(free[-1])], stop]] != [free]
 
 
 def test_a_model_without_a_template_gets_plain_lines(tmp_path, language_model):
@@ -165,6 +215,13 @@ def test_a_model_without_a_template_gets_plain_lines(tmp_path, language_model):
     assert (revision == before[0], find_tokenizer(str(folder))[2] == before[1]) == (False, True)
 
 
+def read(folder, files, **given):
+    for name, rows in files.items():
+        (folder / name).write_text(rows if isinstance(rows, str) else "".join(f"{json.dumps(row)}\n" for row in rows))
+    settings = DataSettings(data=str(folder), **{"target": "generation"} | given)
+    return read_rows(Sources.of(settings), settings)
+
+
 def message(role, text, keys=("role", "content")):
     return dict(zip(keys, (role, text), strict=True))
 
@@ -173,6 +230,11 @@ def message(role, text, keys=("role", "content")):
     ("row", "given"),
     [
         ({"instruction": "a", "input": "b", "output": "7"}, {"target": "generation"}),
+        (
+            {"instruction": "a\nb", "input": math.nan, "output": 7.0, "text": "do as a\nb says"},
+            {"target": "generation"},
+        ),
+        ({"messages": [message("user", [{"text": "a"}, {"text": "b"}]), message("assistant", [{"text": "7"}])]}, {}),
         ({"question": " a\r\nb ", "answer": 7, "source": "web"}, {"target": "generation"}),
         ({"q": "a", "r": "b", "s": "7"}, {"target": "generation", "text_column": "q,r", "label": "s"}),
         ({"messages": [message("user", "a\nb"), message("assistant", "7"), message("user", "c")], "prompt": "a"}, {}),
@@ -181,10 +243,78 @@ def message(role, text, keys=("role", "content")):
     ],
 )
 def test_the_usual_forms_give_one_conversation(tmp_path, row, given):
-    (tmp_path / "data.jsonl").write_text(f"{json.dumps(row)}\n" * 3)
-    settings = DataSettings(data=str(tmp_path / "data.jsonl"), **given)
-    rows = read_rows(Sources.of(settings), settings)
+    rows = read(tmp_path, {"data.jsonl": [row] * 3}, **{"target": "auto"} | given)
     assert (rows.target.name, rows.inputs.tolist()) == ("generation", [(("user", "a\nb"), ("assistant", "7"))] * 3)
+
+
+CHAT = [message(*each) for each in PAIR]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"a.jsonl": [{"question": "a b", "System Prompt": "h", "response": "c"}]}, [(("system", "h"), *PAIR)]),
+        ({"a.jsonl": [{"messages": CHAT, "system": "h"}]}, [(("system", "h"), *PAIR)]),
+        ({"a.jsonl": [{"messages": [message("developer", "h"), *CHAT]}]}, [(("system", "h"), *PAIR)]),
+        (
+            {"a.jsonl": [{"prompt": "a b", "input": math.nan, "answer": "c"}, {"input": "a b", "answer": "c"}]},
+            [PAIR] * 2,
+        ),
+        (
+            {"a.jsonl": [{"messages": CHAT}], "b.jsonl": [{"messages": [{"content": "", "n": 1} | x for x in CHAT]}]},
+            [PAIR] * 2,
+        ),
+        (
+            {"a.csv": 'prompt,answer\na b,"1,000"\n', "b.csv": "prompt;answer\na b;2,50\n"},
+            [(PAIR[0], ("assistant", text)) for text in ("1,000", "2,50")],
+        ),
+    ],
+)
+def test_nothing_is_lost_or_respelt(tmp_path, files, expected):
+    assert read(tmp_path, files).inputs.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ({"instruction": "a b", "output": "c", "prompt": "Q: a b A: c"}, "'prompt' .* may hold the answer"),
+        ({"question": "a b", "answer": "c", "passage": "one two three"}, "'passage' .* may be part of the prompt"),
+        ({"question": "a b", "answer": 1, "choices": ["c", "d"]}, "'choices' .* may be part of the prompt"),
+        ({"system": "a b", "answer": "c"}, "Name the column of prompts"),
+        ({"prompt": "a b", "messages": str(CHAT)}, "turned into text"),
+        ({"prompt": json.dumps(CHAT[:1]), "answer": "c"}, "turned into text"),
+        ({"messages": [CHAT[0], CHAT[1] | {"weight": 0}]}, "weight of 0"),
+        ({"messages": [CHAT[0], CHAT[1] | {"tool_calls": [{"id": "a"}]}]}, "calls a tool"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(tmp_path, row, reason):
+    with pytest.raises(Refused, match=reason):
+        read(tmp_path, {"data.jsonl": [row]})
+
+
+def test_lists_in_python_are_read_as_their_file_is(tmp_path, settings):
+    rows = rows_of(path := settings["data"] / "east" / "train.jsonl")
+    forms = path, rows, ([row["prompt"] for row in rows], [row["answer"] for row in rows])
+    given = settings | {"sites": None, "clients": 1}
+    scores = {toys.run(tmp_path / str(at), **given | {"data": x}).summary["perplexity"] for at, x in enumerate(forms)}
+    assert len(scores) == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "given"),
+    [
+        ((), [{"messages": CHAT, "text": "a b c"}]),
+        ((), [{"instruction": "a b", "prompt": "Q: a b A: c"}]),
+        (("system",), [{"system": None, "messages": CHAT}]),
+        (("instruction", "input"), [{"instruction": "a b", "output": "c"}]),
+        (("prompt",), CHAT),
+    ],
+)
+def test_new_prompts_hold_no_answer(run, columns, given):
+    fitted = fedley.load(run)._saved.preprocessor
+    assert read_new_data(given, fitted.but(data=fitted.data.but(text_columns=columns))).inputs == [PAIR[:1]]
+    with pytest.raises(Refused, match="reads texts from prompt"):
+        read_new_data([{"answer": "c"}], fitted)
 
 
 def test_one_prompt_s_answers_stay_on_one_side(tmp_path, language_model):

@@ -14,17 +14,28 @@ from fedley.core.text import counted
 from fedley.data import limits
 from fedley.data.array_keys import SampleArrays
 from fedley.data.arrays import as_array, as_inputs, as_numbers, as_pictures, holds_pictures, label_names, length
+from fedley.data.chat import asked
 from fedley.data.evidence import MOST_COLUMNS, sample_of, standardised
-from fedley.data.inputs import describe_shape, read_as, require_kind, with_array, with_pictures, with_texts
+from fedley.data.inputs import (
+    describe_shape,
+    read_as,
+    require_kind,
+    with_array,
+    with_conversations,
+    with_pictures,
+    with_texts,
+)
 from fedley.data.mismatches import label_questions_of
 from fedley.data.partitions import Splits
 from fedley.data.questions import require_answers
 from fedley.data.rows import Rows
 from fedley.data.schema import Schema
 from fedley.data.tables.cells import Cells
+from fedley.data.tables.conversations import read_conversations
 from fedley.data.tables.label_columns import Labels
 from fedley.data.tables.table import Table
 from fedley.data.text.lists import as_texts, holds_texts
+from fedley.targets import Generation
 
 
 def array_rows(name: str, chosen: Splits[SampleArrays], settings: DataSettings) -> Rows:
@@ -34,6 +45,13 @@ def array_rows(name: str, chosen: Splits[SampleArrays], settings: DataSettings) 
 
         return array_mask_rows(name, chosen, settings)
     table, sizes = label_table(parts, settings.target), [length(part.x, part.x_name) for part in parts]
+
+    if settings.target == Generation.name:
+        prompts = [text for part in parts for text in as_texts(part.x, part.x_name)]
+        rows = labelled_rows(name, table, chosen, sizes, settings)
+        answers = read_conversations(table, [], next(iter(table.columns)))
+        said = (asked(prompts[row]) + answers[row] for row in rows.places)
+        return with_conversations(replace(rows, schema=rows.schema.but(inputs="text")), said)
 
     if settings.inputs == "text" or holds_texts(parts[0].x):
         require_kind(name, settings.inputs, "text")

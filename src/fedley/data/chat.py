@@ -13,7 +13,7 @@ from fedley.core.errors import Refused, first_line
 
 #: Messages, each a role and a text.
 Conversation = tuple[tuple[str, str], ...]
-USER, ASSISTANT = "user", "assistant"
+SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
 
 #: For a model that has no template.
 _PLAIN = (
@@ -22,6 +22,8 @@ _PLAIN = (
 )
 #: These mark an answer's ends, and where a text is tokenised in two pieces. `cleaned` takes them out of users' texts.
 _START, _END, _BREAK = "\u200b", "\ufeff", "\0"
+#: A template may move or drop an answer's reasoning, so the start is marked again after each of its tags.
+_MAY_START = re.compile(r"^|</?think>\s*")
 #: Some templates state the day, which would give a run other data tomorrow.
 _DAY = date(2026, 1, 1)
 
@@ -29,6 +31,8 @@ _DAY = date(2026, 1, 1)
 class Chat:
     def __init__(self, tokenizer: Any, name: str) -> None:
         """`tokenizer` is one of transformers'."""
+        if not tokenizer.is_fast:
+            raise Refused(f"The tokenizer of {name} does not tell where its tokens lie in a text. Use another model.")
         self._own, self._name = tokenizer, name
         special = {id_: each.content for id_, each in tokenizer.added_tokens_decoder.items() if each.special}
         self._special = [*special]
@@ -38,8 +42,12 @@ class Chat:
         """The ids, and whether they were cut. A long prompt loses its start, and keeps half the length at least."""
         ids, answer = self._tokenised(conversation)
         start = max(0, min(len(ids) - length, answer - length // 2))
-        first, *rest = ids[start : start + length]
-        return [max(first, ~first), *rest], len(ids) > length
+        return self.last(ids[: start + length], length), len(ids) > length
+
+    def last(self, ids: list[int], count: int) -> list[int]:
+        """The last ids. They keep the one that starts every text, without which some models fail."""
+        first, *rest = ids[-count:]
+        return [ids[0] if ids[0] == self._own.bos_token_id else max(first, ~first), *rest]
 
     def prompt(self, conversation: Conversation) -> list[int]:
         """The ids after which the model is to answer, just as it has them in training."""
@@ -61,19 +69,24 @@ class Chat:
 
     def _tokenised(self, conversation: Conversation) -> tuple[list[int], int]:
         """The ids up to the end of the last answer, and where that answer starts."""
-        pieces = re.split(f"[{_START}{_END}]", self._rendered(conversation))
+        # A space before an answer is part of it, whether or not it joins the first word's token.
+        pieces = re.split(f"( ?{_START}[^{_END}]*){_END}", self._rendered(conversation))
+        if _END in "".join(pieces):
+            raise Refused(f"The chat template of {self._name} rewrites the start of an answer. Use another model.")
+        pieces = [piece.replace(_START, "") for piece in pieces]
         bounds = np.cumsum([len(piece.replace(_BREAK, "")) for piece in pieces[:-1]]).reshape(-1, 2)
-        texts = "".join(pieces).split(_BREAK)
-        found = self._own(texts, add_special_tokens=False, split_special_tokens=False, return_offsets_mapping=True)
+        texts, as_they_are = "".join(pieces).split(_BREAK), {"add_special_tokens": False, "split_special_tokens": False}
+        found = self._own(texts, return_offsets_mapping=True, verbose=False, **as_they_are)
         starts = np.cumsum([0, *map(len, texts)])
         ids = np.array([each for own in found["input_ids"] for each in own])
         ends = np.array([at + end for at, own in zip(starts, found["offset_mapping"], strict=False) for _, end in own])
         specials = np.flatnonzero(np.isin(ids, self._special))
         if not len(bounds) or not len(specials) or ends[specials[-1]] <= bounds[-1, 1]:
             raise Refused(f"The chat template of {self._name} ends no answer with a special token. Use another model.")
-        for start, stop in bounds:
+        for (start, stop), following in zip(bounds, [*bounds[1:, 0], ends[-1]], strict=True):
             # The special token after an answer is part of it, so that the model learns to stop.
             first, last = ends.searchsorted(start, "right"), specials[ends[specials].searchsorted(stop, "right")]
+            last = last if ends[last] <= following else ends.searchsorted(stop)
             ids[first : last + 1] = ~np.maximum(ids[first : last + 1], ~ids[first : last + 1])
         return ids[: last + 1].tolist(), int(first)
 
@@ -81,7 +94,8 @@ class Chat:
         # A text that spells a special token stays text.
         texts = ((role, self._spelt.sub(lambda found: found[0] + _BREAK, text)) for role, text in conversation)
         messages = [
-            {"role": role, "content": _START + text + _END if role == ASSISTANT else text} for role, text in texts
+            {"role": role, "content": _MAY_START.sub(rf"\g<0>{_START}", text) + _END if role == ASSISTANT else text}
+            for role, text in texts
         ]
         template = None if self._own.chat_template else _PLAIN
         try:
@@ -95,6 +109,11 @@ class Chat:
                 f"The chat template of {self._name} does not take messages from "
                 f"{', '.join(role for role, _ in conversation[:8])} ({first_line(error)}). Order them as it asks."
             ) from None
+
+
+def asked(text: str) -> Conversation:
+    """A plain prompt as messages. An empty one has none."""
+    return ((USER, text.strip()),) if text.strip() else ()
 
 
 def answered(conversation: Conversation) -> Conversation:

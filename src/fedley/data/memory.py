@@ -11,6 +11,7 @@ from fedley.data.array_keys import SampleArrays, array_partitions, key_meaning
 from fedley.data.arrays import as_array, label_names
 from fedley.data.partitions import Partition
 from fedley.data.split_names import SplitName, site_of, split_named
+from fedley.data.tables.json_records import table_of
 
 _SPLIT_KEYS = ("x_train", "y_train", "x_test", "y_test")
 _READ_AGAIN = 200
@@ -19,6 +20,15 @@ _READ_AGAIN = 200
 def is_table(value: object) -> bool:
     """Whether it is a data frame or an Arrow table."""
     return hasattr(type(value), "columns") and hasattr(value, "shape")
+
+
+def are_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, Mapping) for row in value)
+
+
+def as_table(value: Any) -> Any:
+    """A list with a dict for each row becomes a table, and anything else stays as it is."""
+    return table_of(value) if are_records(value) else value
 
 
 def is_torch_dataset(value: object) -> bool:
@@ -74,7 +84,8 @@ def _partitions(given: object) -> list[Partition[SampleArrays]]:
             for key in given
             for partition in _partitions(given[key])
         ]
-    parts: list[Any] = list(given) if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
+    given = as_table(given)
+    parts = [*map(as_table, given)] if isinstance(given, tuple | list) and len(given) in (1, 2) else [given]
     if all(map(is_table, parts)) and (len(parts) == 1 or not _is_label_of(*parts)):
         splits: dict[str, SplitName | None] = {"the training table": "train", "the test table": "test"}
         splits = splits if len(parts) == 2 else {"the table": None}

@@ -17,14 +17,14 @@ from fedley.core.text import counted
 from fedley.data.array_files import read_npy, read_npz
 from fedley.data.array_keys import key_to_predict_on
 from fedley.data.arrays import as_inputs, as_numbers, as_pictures, holds_pictures
-from fedley.data.chat import USER, prompt_of
+from fedley.data.chat import asked, prompt_of
 from fedley.data.graphs import Graphs
 from fedley.data.inputs import describe_shape
 from fedley.data.leaf import leaf_partitions
 from fedley.data.load import Loader
 from fedley.data.masks import is_mask
 from fedley.data.members import Member, left_out_notes, opened
-from fedley.data.memory import is_table, is_torch_dataset, samples_of
+from fedley.data.memory import are_records, as_table, is_table, is_torch_dataset, samples_of
 from fedley.data.molecules.columns import SMILES, fault_notes, find_smiles, read_smiles
 from fedley.data.molecules.parsing import parse_all
 from fedley.data.named import NAMED_DATASETS
@@ -39,7 +39,7 @@ from fedley.data.sources import Source, classify, holds_data_files, locate, loca
 from fedley.data.split import Fold
 from fedley.data.tables.arrow import read_frame
 from fedley.data.tables.cells import Cells
-from fedley.data.tables.conversations import as_conversation, holds_messages, read_conversations, usual_prompts
+from fedley.data.tables.conversations import as_conversation, new_prompt_columns, read_conversations
 from fedley.data.tables.files import read_tables
 from fedley.data.tables.numbers import is_text
 from fedley.data.tables.picture_column import find_picture_column, pictures_in
@@ -82,7 +82,7 @@ def read_new_data(given: object, fitted: Preprocessor, encoding: str | None = No
     names = tuple(found.names or map(str, range(1, len(found.inputs) + 1)))
     notes = list(found.notes)
     if schema.generates:
-        said = [prompt_of(((USER, x.strip()),) * bool(x.strip()) if isinstance(x, str) else x) for x in found.inputs]
+        said = [asked(x) if isinstance(x, str) else prompt_of(x) for x in found.inputs]
         if empty := [name for name, prompt in zip(names, said, strict=True) if not prompt]:
             raise Refused(f"These samples have no prompt: {some_of(empty)}. Give each one, or leave them out.")
         return replace(found, inputs=said, names=names)
@@ -114,7 +114,9 @@ class _Reader:
             source = self._located(given)
             with opened(source.root, source.files) as members:
                 return self._files(source, members)
-        if is_table(given):
+        if self.schema.generates and are_records(given) and given[0].keys() & {"role", "from"}:  # one chat
+            given = [given]
+        if is_table(given := as_table(given)):
             return self._table(read_frame(given, "the table"))
         if isinstance(given, Mapping):
             arrays = {str(key).lower(): given[key] for key in given}
@@ -270,18 +272,15 @@ class _Reader:
         return NewData(found, names, [*table.notes, *cells.reader.notes, *cells.notes])
 
     def _texts(self, table: Table) -> NewData:
-        wanted, notes = self.schema.text_columns or ("text",), []
+        wanted, answers, notes = self.schema.text_columns or ("text",), self.schema.named("label"), list[str]()
         columns = [found for column in wanted if (found := table.find(column))]
-        if self.schema.generates and len(columns) < len(wanted):
-            # A prompt needs no input beside its instruction, and a run on chats takes plain prompts too.
-            columns = (
-                columns or [name for name in table.columns if holds_messages(table, name)][:1] or usual_prompts(table)
-            )
-            wanted = tuple(columns) or wanted
+        if self.schema.generates and (own := new_prompt_columns(table, self.schema.text_columns, answers)):
+            notes = [f"The prompts are taken from {some_of(own)}."] * (tuple(own) != wanted)
+            return NewData(read_conversations(table, own), (), notes)
         if len(columns) < len(wanted):
             words = [column for column, cells in table.columns.items() if is_text(cells.type)]
             columns = words if len(table.columns) == 1 else [x for x in words if holds_free_text(table, x)]
-            if len(columns) != 1 or len(wanted) > 1:
+            if len(columns) != 1 or len(wanted) > 1 or (self.schema.generates and columns == answers):
                 raise Refused(
                     f"The run reads texts from {some_of(wanted)}, and {table.name} has the columns "
                     f"{some_of(table.columns)}. Name the columns of texts as the run does."

@@ -93,7 +93,8 @@ def combine_tables(
 
     ignored += (index := list(dict.fromkeys(name for table in tables for name in table.index)))
     mark = settings.decimal_mark
-    if _numbers_differ(tables):
+    # Numbers in prompts and answers are text, and keep their spelling.
+    if settings.target != Generation.name and _numbers_differ(tables):
         tables, mark = [_with_points(table, mark) for table in tables], mark and "point"
     # A column that is left out need not be in every file.
     absent = [x for x in (*ignored, settings.ignore_columns) if x and any(each.find(x) for each in tables)]

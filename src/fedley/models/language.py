@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from copy import copy
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,9 @@ class LanguageModel(FineTuned):
         """The greedy answer to each prompt, which ends in `stop` unless it has reached `most` tokens."""
         from transformers import GenerationConfig
 
-        config = GenerationConfig(max_new_tokens=most, eos_token_id=stop, pad_token_id=stop, use_cache=True)
+        # A base model ends its text with a token of its own, whatever its template has.
+        ends = [stop, *torch.tensor(self.model.generation_config.eos_token_id or []).flatten().tolist()]
+        config = GenerationConfig(max_new_tokens=most, eos_token_id=ends, pad_token_id=stop, use_cache=True)
         order, answers = sorted(range(len(prompts)), key=lambda row: len(prompts[row])), {}
         for start in range(0, len(order), _PROMPTS_AT_ONCE):
             rows = order[start : start + _PROMPTS_AT_ONCE]
@@ -102,7 +105,7 @@ class LanguageModel(FineTuned):
             )
             written = self.model.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), generation_config=config)
             for row, own in zip(rows, written[:, width:].tolist(), strict=True):
-                answers[row] = own[: own.index(stop) + 1] if stop in own else own
+                answers[row] = [*takewhile(lambda each: each not in ends, own), stop][:most]
         return [answers[row] for row in range(len(prompts))]
 
 

@@ -50,7 +50,7 @@ def _answers(folder: Path, plan: Plan, rows: NDArray[np.int64], clients: list[in
     prompts, expected = zip(*(split_answer(plan.dataset.test.inputs[row].tolist()) for row in rows), strict=True)
 
     def written(module: Any, prompts: Any) -> list[str]:
-        answers = module.write([prompt[most - tokenizer.limit :] for prompt in prompts], chat.stop, most)
+        answers = module.write([chat.last(prompt, tokenizer.limit - most) for prompt in prompts], chat.stop, most)
         return [chat.text(ids) + "…" * (ids[-1] != chat.stop) for ids in answers]
 
     if plan.personal:

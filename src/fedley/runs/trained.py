@@ -141,7 +141,7 @@ class TrainedModel:
                 f"max_tokens = {most}, but the model takes from 1 to {tokenizer.limit - 1:,}. Give one of those."
             )
         prompts = [*map(chat.prompt, found.inputs)]
-        answers = module.write([prompt[-room:] for prompt in prompts], chat.stop, most)
+        answers = module.write([chat.last(prompt, room) for prompt in prompts], chat.stop, most)
         cut = {
             f"Prompts that are cut to their last {room:,} tokens": sum(len(prompt) > room for prompt in prompts),
             f"Answers that are cut at {most:,} tokens, the --max-tokens": sum(x[-1] != chat.stop for x in answers),

@@ -1,6 +1,7 @@
 """Tables in JSON: an object a line, an array of objects, or what pandas writes."""
 
 import json
+import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -70,12 +71,16 @@ def _by_python(content: bytes, name: str, are_lines: bool) -> pa.Table:
             where = f" on line {number + error.lineno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else ""
             raise Refused(f"{name} is not whole JSON{where}. Copy or save it again.") from None
     try:
-        columns = _columns(documents if are_lines else documents[0])
-        return pa.table([_array(cells) for _, cells in columns], [str(column) for column, _ in columns])
+        return table_of(documents if are_lines else documents[0])
     except (AttributeError, TypeError, ValueError, RecursionError):
         raise Refused(
             f'{name} holds no table. Give an object for each row, as in [{{"age": 50, "label": "a"}}], or one a line.'
         ) from None
+
+
+def table_of(document: Any) -> pa.Table:
+    columns = _columns(document)
+    return pa.table([_array(cells) for _, cells in columns], [str(column) for column, _ in columns])
 
 
 def _columns(document: Any) -> list[tuple[object, list[Any]]]:
@@ -96,6 +101,8 @@ def _columns(document: Any) -> list[tuple[object, list[Any]]]:
 
 
 def _array(cells: list[Any]) -> pa.Array:
+    # pandas has NaN for an empty cell, even among texts.
+    cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
     try:
         return pa.array(cells)
     except (pa.ArrowException, OverflowError):

@@ -141,6 +141,8 @@ def _joined(name: str, tables: Sequence[Table]) -> pa.ChunkedArray:
     are_numbers = all(is_numeric(kind) or pa.types.is_boolean(kind) for kind in kinds)
     common = kinds.pop() if len(kinds) == 1 else pa.float64() if are_numbers else pa.string()
     try:
+        if kinds and all(map(pa.types.is_nested, kinds)):  # such as chat messages, whose keys differ or are reordered
+            common = pa.unify_schemas([pa.schema({name: x.type}) for x in parts], promote_options="permissive").types[0]
         return pa.chunked_array([chunk for part in parts for chunk in part.cast(common, safe=False).chunks], common)
     except pa.ArrowException:
         files = some_of(table.name for table in tables)
