@@ -80,6 +80,8 @@ class StreamSummary:
             counted(len(self.counts), "site" if self.sites else "client"),
             counted(self.document["assays"], self.output)
             if self.document.get("assays")
+            else self.target  # whose classes only deal the samples out
+            if self.target in _GROUPS
             else counted(len(self.classes), self.group, self.groups) + " of the label" * (self.group == "range"),
             *([counted(len(self.domains), "domain")] if self.domains else []),
             counted(len(self.tasks), "task"),

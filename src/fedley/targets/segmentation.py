@@ -1,6 +1,6 @@
 """A class for each pixel of a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fedley.core.errors import Refused, some_of
 from fedley.core.sums import Sums
 from fedley.streams.strata import Indices
-from fedley.targets.scoring import mean_of_defined, ratio, with_nulls
+from fedley.targets.scoring import Evaluation, Floats, Holdout, Scoring, mean_of_defined, ratio, with_nulls
 from fedley.targets.target import LabelColumns, Target
 
 if TYPE_CHECKING:
@@ -82,8 +82,11 @@ class Segmentation(Target):
         return 1 - ((2 * overlap + 1) / (sizes + 1)).mean() - (logs * truth).sum() / known.sum().clamp(min=1)
 
     def constant(self, training_labels: Masks) -> NDArray[np.float32]:
-        """The first class beside the background, at every pixel."""
-        return np.ones(1, np.float32)
+        """The commonest class beside the background, at every pixel."""
+        return np.array([1 + pixel_counts(training_labels).sum(axis=0)[1:].argmax()], np.float32)
+
+    def scoring(self, holdout: Holdout) -> Scoring:
+        return _MaskScoring(holdout, self)
 
     def score_sums(self, labels: Masks, outputs: NDArray[np.float32]) -> Sums:
         classes = len(self.outputs)
@@ -102,6 +105,18 @@ class Segmentation(Target):
 
     def for_metric(self, labels: Masks, predicted: NDArray[Any]) -> tuple[Indices, Indices]:
         return self.for_loss(labels), predicted.astype(np.int64)
+
+
+class _MaskScoring(Scoring):
+    def client_constants(self, constant: Evaluation, of_sites: Mapping[int, Sums] | None = None) -> Floats:
+        """A client's commonest class has some Dice, and each of its other classes has 0."""
+        true = np.zeros((self.stream.clients, UNLABELLED))
+        if of_sites is None:
+            np.add.at(true, self.holdout.client_of_row, pixel_counts(self.holdout.labels))
+        for client, sums in (of_sites or {}).items():
+            true[client, : len(sums["true"])] = sums["true"]
+        most = true[:, 1:].max(axis=1)
+        return ratio(2 * most, (most + true.sum(axis=1)) * np.count_nonzero(true[:, 1:], axis=1).clip(min=1))
 
 
 def pixel_counts(masks: Masks) -> Indices:

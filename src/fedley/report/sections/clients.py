@@ -10,7 +10,7 @@ from fedley.report.blocks import Axis, Block, Plot, Row, score_axis
 from fedley.report.by_arm import Cells, data_by_arm, table_by_arm
 from fedley.report.comparison import ArmResults, Comparison, Setting
 from fedley.report.outcomes import Outcome
-from fedley.report.scores import POOLED_AP, Score
+from fedley.report.scores import DICE, POOLED_AP, Score
 from fedley.report.statistics import estimate, evenly_spaced
 from fedley.report.table import ReportTable
 
@@ -23,7 +23,7 @@ def spread(comparison: Comparison) -> Iterator[Block]:
     basic, stream = comparison.plotted[0].basic, comparison.stream
     yield _ranked(comparison, "clients", "per_client", replace(basic, name="score") if basic.percent else basic)
     if stream and comparison.single:
-        yield _ranked(comparison, "classes", "per_class", replace(basic, name="recall"))
+        yield _ranked(comparison, "classes", "per_class", basic if basic == DICE else replace(basic, name="recall"))
         yield _ranked(comparison, f"{stream.output}s", "per_assay", POOLED_AP)
         yield client_table(comparison)
     elif stream and stream.sites and len(stream.sites) <= _MOST_SITE_COLUMNS:
