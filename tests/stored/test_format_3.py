@@ -3,7 +3,9 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 from stored.checks import command, require_resumes, rows
 
 from fedley.engine.checkpoint import CHECKPOINT_FORMAT
@@ -24,3 +26,14 @@ def test_a_table_s_run_predicts_the_same_and_goes_on():
     now, then = ([float(row["p(yes)"]) for row in rows(name)] for name in ("again.csv", "labs-predictions.csv"))
     assert now == pytest.approx(then, abs=1e-4)
     require_resumes("labs", 4)
+
+
+def test_a_segmentation_run_predicts_the_same_and_goes_on():
+    command("predict masks cells/images --out again")
+    now, then = (
+        np.concatenate([np.reshape(Image.open(path), (-1, 3)) for path in sorted(Path(folder).iterdir())])
+        for folder in ("again", "masks-predictions")
+    )
+    assert len(np.unique(then, axis=0)) == 3
+    assert (now != then).any(axis=1).mean() < 0.002  # another processor may tip a tie
+    require_resumes("masks", 4)

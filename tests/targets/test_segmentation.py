@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import toys
-from in_process_sites import Sites
+from in_process_sites import Sites, simulate
 from made_up_targets import SITES, picture_and_mask
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -20,6 +20,7 @@ from fedley.cli import app
 from fedley.core.data_settings import DataSettings
 from fedley.data import load_dataset
 from fedley.data.mask_rows import mask_picture
+from fedley.report.pages import write_run_report
 from fedley.runs.planning import draft_plan
 from fedley.runs.population import populate
 from fedley.runs.request import read_request
@@ -63,11 +64,25 @@ def test_the_scores_are_those_of_the_masks_that_predict_writes(tmp_path, picture
     assert (run.config["model"], [*run.summary["per_class"]]) == ("unet", ["0", "100", "200"])
     assert not [*(tmp_path / "out").rglob("masks")]
     assert Image.open(run.folder / "examples.png").size == (6 * 256, 3 * 256)
-    assert "data:image/png" in (run.folder / "report.html").read_text()
+    page = write_run_report(run).read_text()
+    assert all(words in page for words in ("data:image/png", "Dice of the classes", "3 sites, segmentation"))
 
     before = toys.files_in(pictures)
     refused = predict(run.folder, pictures / "east/test/images", "--out", pictures / "east/test/masks")
     assert (refused.exit_code, "would replace" in refused.stderr, toys.files_in(pictures)) == (2, True, before)
+
+
+def test_the_best_constant_answer_is_each_site_s_commonest_class(tmp_path):
+    for site, values in zip(SITES, ([0, 1], [0, 2], [0, 2]), strict=True):
+        for split in ("train", "test"):
+            save_layout(tmp_path / "x" / site / split, "images/{at}.png", "masks/{at}.png", paint=np.uint8(values).take)
+    true = masks_in(tmp_path / "x/east/test/masks")
+    best, data = dice(true, np.ones_like(true)), {site: tmp_path / "x" / site for site in SITES}
+    simulated = simulate(tmp_path / "simulated", data, model=small).summary
+    for summary in (simulated, Sites(tmp_path, data, rounds=1).serve().summary):
+        assert summary["per_client_constant"] == pytest.approx([best] * 3)
+    true = [*true, *np.multiply(true * 2, 2)]
+    assert simulated["constant_scores"]["dice"] == pytest.approx(dice(true, np.full_like(true, 2)))
 
 
 def test_the_loss_by_hand():
@@ -393,6 +408,7 @@ def test_floats_and_a_model_of_one_size(tmp_path):
     run = toys.run(tmp_path / "whole", **settings, image_size=24)
     assert np.asarray(Image.open(run.folder / "examples.png"))[:250, :250].max() > 200
     model = fedley.load(run, model=of_one_size)
+    assert (run.folder / "model.safetensors").stat().st_size < 4 * (4 * 2 * 24 * 24)  # no whole maps of logits
     assert np.shape(model.predict(x / 255).masks) == y.shape
     with pytest.raises(Refused, match="pictures of 3 channels"):
         model.predict(x[0])

@@ -84,7 +84,11 @@ def trial_logits(network: Network) -> Tensor | None:
     network.module.eval()
     with own_randomness():
         first, second = (network.forward(network.spec.trial_inputs(4, network.device)).cpu() for _ in range(2))
-    return first.clone() if first.isfinite().all() and torch.allclose(first, second) else None
+    if not (first.isfinite().all() and torch.allclose(first, second)):
+        return None
+    # Whole maps could take far more room than the model, so a few pixels stand for them.
+    step = first.shape[-1] // 8 + 1
+    return (first[..., ::step, ::step] if network.spec.per_pixel else first).clone()
 
 
 def save_model(path: Path, federation: Federation, personal_apart: bool = False) -> None:
