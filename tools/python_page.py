@@ -22,7 +22,7 @@ PUBLIC = {
         "Stream": "clients stages classes tasks orders counts digest indices reserve_indices save",
         "TrainedModel": "target classes module predict export",
         "Description": "findings questions document save",
-        "Predictions": "names labels probabilities notes smiles values",
+        "Predictions": "names labels probabilities notes smiles values masks",
     },
     "Errors": dict.fromkeys(("FedleyError", "Refused", "RunFailed", "Diverged"), ""),
     "Writing parts": {
@@ -34,7 +34,7 @@ PUBLIC = {
         "Client": "id size samples task classes old_classes state inbox scratch model received trained_on pull steps "
         "loss frozen recall remembered tasks_of generate synthetic fit train spend note",
         "Server": "model state cohort participation last_round private available durations sizes tasks proxy "
-        "beyond_proxy supply ask note scored",
+        "beyond_proxy supply ask total note scored",
         "Update": "client size steps loss model pull state proxy beyond_proxy logits note",
         "Reply": "client message size steps weight notes delta duration",
         "State": "",
