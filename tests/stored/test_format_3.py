@@ -37,3 +37,10 @@ def test_a_segmentation_run_predicts_the_same_and_goes_on():
     assert len(np.unique(then, axis=0)) == 3
     assert (now != then).any(axis=1).mean() < 0.002  # another processor may tip a tie
     require_resumes("masks", 4)
+
+
+def test_a_tuned_language_model_writes_the_same_and_goes_on():
+    pytest.importorskip("peft")
+    command("predict answers prompts.jsonl --max-tokens 4 --out again.csv")
+    assert rows("again.csv") == rows("answers.csv")
+    require_resumes("answers", 5)

@@ -156,6 +156,7 @@ def test_only_answers_and_their_ends_count(language_model):
     )
     assert (spelt(chat.ids(PAIR, 6)[0]), chat.ids(PAIR, 6)[1]) == ("<start> <end> <start> assistant C <END>", True)
     assert spelt(chat.ids((PAIR[0], ("assistant", "a b c d e f")), 6)[0]) == "<start> <start> assistant A B C"
+    assert chat.prompt_text(chat.prompt((("user", "? a ?"),))) == "? a ?"
     assert spelt(chat.last([8, 9, ~10, ~11], 2)) == "c D"
 
 

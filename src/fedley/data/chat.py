@@ -63,8 +63,8 @@ class Chat:
 
     def prompt_text(self, ids: list[int]) -> str:
         """A prompt without what the template puts around every one."""
-        frame: Any = self.prompt(((USER, "?"),))
-        before, after = (len(os.path.commonprefix([frame[::step], ids[::step]])) for step in (1, -1))  # noqa: RUF071
+        prompts: Any = [ids, self.prompt(asked("?")), self.prompt(asked("Yes"))]
+        before, after = (len(os.path.commonprefix([x[::step] for x in prompts])) for step in (1, -1))  # noqa: RUF071
         return self.text(ids[before : len(ids) - after])
 
     def _tokenised(self, conversation: Conversation) -> tuple[list[int], int]:
