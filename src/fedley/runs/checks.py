@@ -56,8 +56,7 @@ def check_fit(method: Method, dataset: Dataset, model: str, takes: str) -> None:
         if part.needs_one_class or part.needs_class_tasks or part.uses_generator:
             raise Refused(
                 f"{part.name} needs one class a sample, but the target of {dataset.name} is {dataset.target.name}: a "
-                f"sample has {dataset.target.sample_has}. Use a method such as fedprox, fedlbw, scaffold, replay, "
-                "derpp, ewc or power."
+                f"sample has {dataset.target.sample_has}. Use a method such as fedprox, scaffold, replay or ewc."
             )
 
 
