@@ -103,6 +103,12 @@ def test_a_turn_needs_no_other_client_s_samples(tmp_path):
     assert torch.equal(found, expected)
 
 
+@pytest.mark.parametrize("name", ["coefficients", "reveals", "end_round"])
+def test_a_helper_with_a_hook_s_name_is_refused(train, name):
+    with pytest.raises(Refused, match=f"{name} does not fit the hook"):
+        train(counts=[2], method=type("Mine", (Part,), {name: lambda self, one, other: None, "__module__": __name__}))
+
+
 def test_a_misspelt_hook_is_refused(train):
     with pytest.raises(Refused, match=r"defines 'local_pass', which is not a hook. Did you mean 'local_passes'"):
         train(counts=[2], method=spy(local_pass=print))

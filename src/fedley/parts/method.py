@@ -1,6 +1,7 @@
 """A method: parts that have been checked to fit together."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Sequence
 from itertools import pairwise, permutations
@@ -147,6 +148,15 @@ def _check_part(part: Part) -> None:
         )
     if part.holds("task_predictor") and not part.holds("predictor"):
         raise Refused(f"{part.name} has a task_predictor but no predictor. Add one, for scores without task ids.")
+    for hook in (*HOOKS, "reveals", "assumptions"):
+        due = [*inspect.signature(getattr(Part, hook)).parameters][1:]
+        try:
+            inspect.signature(getattr(part, hook)).bind(*due)
+        except TypeError:
+            raise Refused(
+                f"In {part.name}, {hook} does not fit the hook {hook}({', '.join(due)}). If it is a helper, start its "
+                "name with an underscore."
+            ) from None
     for key in part.assumptions():
         if key not in ASSUMPTIONS:
             raise unknown_name("assumption", key, ASSUMPTIONS, f" in {part.name}")
