@@ -118,6 +118,13 @@ def test_under_dp_sgd_a_picture_gives_one_clipped_gradient_a_step(tmp_path, monk
     assert (sum(weights), run.examples) == (3 * 6, [])
 
 
+def test_real_sites_may_take_many_steps_on_few_pictures(tmp_path):
+    folder = made_up_targets.save_pictures(tmp_path / "data", counts=(5, 5), size=(256, 320))
+    data, settings = {site: folder / site for site in SITES}, {"model": f"{__file__}:small", "rounds": 1}
+    summary = Sites(tmp_path, data, masks=True, **settings).serve().summary
+    assert summary["samples_trained"] == 3 * 5 * 20
+
+
 def test_tiles_give_the_classes_of_one_pass(monkeypatch):
     torch.manual_seed(0)
     model, picture = small((3,), 3).eval(), torch.randn(3, 64, 160)

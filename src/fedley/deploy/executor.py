@@ -137,8 +137,10 @@ class SiteExecutor(Executor):
             reply, mean = TurnReply.model_validate(document), RunningMean()
             result, size = reply.result(client, self.seconds(client)), sum(self._agreement.members[client].train)
             steps = config.local_steps or config.epochs * math.ceil(size / config.batch_size)
-            # Before any part works through that many steps. Some parts add samples or passes of their own.
-            if reply.steps > steps * (10_000 if plan.method.using_any("data", "prepare", "local_passes") else 10):
+            # Before any part works through that many steps. Some parts add samples or passes of their own,
+            # and only a site knows how many crops its pictures make.
+            has_more = plan.spec.per_pixel or plan.method.using_any("data", "prepare", "local_passes")
+            if reply.steps > steps * (10_000 if has_more else 10):
                 raise Refused(f"It claims {reply.steps:,} steps, and its samples make {steps:,}.")
             if self._masks:
                 equal = plan.method.counts_updates_equally or plan.method.using("weighting")

@@ -106,7 +106,7 @@ DICE = Score(
     places=3,
 )
 PERPLEXITY = replace(
-    _amount("perplexity", "perplexity", "e to the mean loss on the answers’ tokens"), bounds=(1, math.inf)
+    _amount("perplexity", "perplexity", "e to the mean loss on the answers’ tokens"), bounds=(1, math.inf), places=3
 )
 EXACT_MATCH = Score("exact_match", "exact match", "the answers that greedy decoding gives token for token")
 CLIENT_MEAN = Score("client_mean", "client mean", "mean over clients of the score on data like their own")
