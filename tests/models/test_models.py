@@ -25,7 +25,8 @@ def test_models_have_their_usual_size(name, shape, parameters):
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in ("resnet34", *GINS, *SEQUENCE_MODELS)])
 def test_models_take_oblong_images(name):
-    assert find_model(name)((2, 16, 23), 7)(torch.randn(2, 2, 16, 23)).shape == (2, 7)
+    pixels = (16, 23) if name == "unet" else ()
+    assert find_model(name)((2, 16, 23), 7)(torch.randn(2, 2, 16, 23)).shape == (2, 7, *pixels)
 
 
 @pytest.mark.parametrize(("norm", "kind"), [("batch", nn.BatchNorm2d), ("group", nn.GroupNorm)])
