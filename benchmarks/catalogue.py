@@ -88,7 +88,7 @@ def table_for(target: str, rows: int, folder: Path) -> Settings:
     """
     own = {"target": target, "sites": True, "data": str(place := folder / f"{target}-{rows}")}
     if target == "generation":
-        made_up_targets.save_instructions(place, (rows // 10, rows // 40))
+        made_up_targets.save_instructions(place, (max(16, rows // 100), max(6, rows // 400)))
         return own | {"model": str(made_up_targets.save_language_model(folder / "language-model"))}
     if target == "segmentation":
         made_up_targets.save_pictures(place, counts=(max(6, rows // 400), 5), size=(64, 64))
