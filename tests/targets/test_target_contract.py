@@ -5,8 +5,10 @@ import pytest
 import toys
 from in_process_sites import NAMES, Sites, simulate
 from simulated_gpu import simulated_gpu
+from typer.testing import CliRunner
 
 import fedley
+from fedley.cli import app
 from fedley.core.sums import sum_of
 from fedley.runs.population import read_data
 from fedley.runs.request import read_request
@@ -64,6 +66,20 @@ def test_real_sites_get_the_scores_of_a_simulation(tmp_path, case):
         assert deployed.summary[key] == pytest.approx(simulated.summary[key], rel=1e-3), key
     assert fedley.load(deployed).classes == fedley.load(simulated).classes
     assert not list(deployed.folder.glob("examples.*"))
+
+
+def test_forgetting_is_no_score_for_one_task(tmp_path, case):
+    with pytest.raises(fedley.Refused, match=r"af is undefined .* 1 task\. Choose auto or one of \w+"):
+        fedley.compare(data=case[0], sites=True, **case[1], score="af", out=tmp_path / "study", quiet=True)
+
+
+def test_probabilities_that_a_target_lacks_are_refused_before_the_data_is_read(tmp_path, case):
+    run, name = toys.run(tmp_path / "run", data=case[0], sites=True, **case[1], rounds=1), case[1]["target"]
+    out = tmp_path / ("masks" if name == "segmentation" else "out.csv")
+    words = ["predict", str(run.folder), "absent.csv", "--probabilities", "--out", str(out)]
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == 2
+    assert ("absent.csv" if name.startswith("multi") else "has no probabilities") in result.stderr
 
 
 def test_a_resumed_run_has_the_bits_of_an_unbroken_one(tmp_path, case):

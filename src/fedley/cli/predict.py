@@ -49,10 +49,9 @@ def predict(
         require_suffix(out, "--out", "CSV")
     elif out is None or out.suffix.lower() == ".csv" or out.is_file():
         raise Refused("This run predicts masks, which are written as PNG files. Name a folder for them with --out.")
+    if probabilities and not trained.has_probabilities:
+        raise Refused(f"This run's target, {trained.target}, has no probabilities. Leave --probabilities out.")
     found = trained.predict(data, client, encoding, max_tokens)
-    if probabilities and not found.probabilities.shape[1]:
-        predicts = {"generation": "a text", "segmentation": "masks"}.get(trained.target, "a number")
-        raise Refused(f"This run predicts {predicts}, so it has no probabilities. Leave --probabilities out.")
     if found.masks is not None and out is not None:
         tell(found.notes)
         _write_masks(out, found.names, found.masks)
@@ -66,7 +65,7 @@ def predict(
     else:
         words["prediction"] = found.labels
     # Yes-or-no labels are not alternatives, so there is no one confidence, and their probabilities are the result.
-    confidence = ["confidence"] if found.probabilities.shape[1] and trained.target != "multilabel" else []
+    confidence = ["confidence"] if trained.has_probabilities and trained.target != "multilabel" else []
     by_class = [f"p({name})" for name in trained.classes] if probabilities or trained.target == "multilabel" else []
     writer.writerow([*words, *confidence, *map(spreadsheet_text, by_class)])
     for cells, row in zip(zip(*words.values(), strict=True), found.probabilities, strict=True):

@@ -126,15 +126,18 @@ def check_score(plan: Plan, metrics: Mapping[str, Metric]) -> None:
         raise Refused(f"A private run states no {name}, which would tell whom it asked. Choose another score.")
     if name == "simulated_seconds" and not plan.data.conditions.has_clock:
         raise Refused("The score simulated_seconds needs a clock. Give link_speed or compute_speed too.")
-    # What the constant answer cannot be scored on, no model can.
-    if BY_KEY[name] in SCORES and (constants := constant_scores(plan)).get(name) is None:
-        if plan.dataset.target.outputs_are_sums and name in plan.dataset.target.scores:  # it has no constant answer
-            return
-        defined = [key for key, value in constants.items() if value is not None and key in BY_KEY]
+    if BY_KEY[name] in SCORES and name not in (defined := _defined_scores(plan)):
         raise Refused(
             f"The score {name} is undefined for {plan.dataset.name}, which has a {plan.dataset.target.name} target and "
             f"{counted(len(plan.stream.tasks), 'task')}. Choose auto or one of {some_of(defined, 20)}."
         )
+
+
+def _defined_scores(plan: Plan) -> list[str]:
+    """What the constant answer cannot be scored on, no model can."""
+    if (target := plan.dataset.target).outputs_are_sums:  # it has no constant answer
+        return [key for key in target.scores if key != plan.scoring.forgetting or plan.stream.stages > 1]
+    return [key for key, value in constant_scores(plan).items() if value is not None and key in BY_KEY]
 
 
 def plan_warnings(plan: Plan) -> Iterator[str]:

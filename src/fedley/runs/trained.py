@@ -72,6 +72,8 @@ class TrainedModel:
         self.target: str = saved.target.name
         #: The names of the model's outputs.
         self.classes: tuple[str, ...] = saved.target.outputs
+        #: Whether predictions come with probabilities.
+        self.has_probabilities: bool = saved.target.values(np.zeros((1, len(self.classes)), np.float32)) is None
         shape = tuple(saved.header["input_shape"])
         self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
         header = saved.header
