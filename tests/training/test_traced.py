@@ -215,8 +215,12 @@ def test_auto_compiles_by_the_planned_steps_and_a_run_says_why_it_does_not(unbui
     def branching(shape, outputs):
         return Doing(lambda x: x if x.max() < 99 else -x, shape, outputs)
 
+    def grouped(shape, outputs):
+        return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 8), nn.GroupNorm(2, 8), nn.Linear(8, outputs))
+
     monkeypatch.setattr(traced, "FEWEST_STEPS", 20)
-    assert choice(rounds=1) == ("eager", NO_GAIN)
+    assert choice(rounds=1) == choice(rounds=2, model=grouped) == ("eager", NO_GAIN)
+    assert choice(rounds=2, model=grouped, trainer="compiled") == ("compiled", None)
     assert choice(rounds=2) == choice(rounds=1, trainer="compiled") == ("compiled", None)
     assert "from a tensor's values" in choice(rounds=2, model=branching)[1]
     with pytest.raises(Refused, match="cannot do this run, since the model or loss takes a number"):

@@ -50,6 +50,9 @@ class TracedTrainer(EagerTrainer):
 
     @classmethod
     def is_faster(cls, workload: Workload) -> bool:
+        # Inductor's group norm transposes the maps, which makes a step about half as slow again as an eager one.
+        if any(isinstance(layer, nn.GroupNorm) for layer in workload.network.module.modules()):
+            return False
         small = workload.network.spec.cost * workload.config.batch_size <= MOST_MULTIPLICATIONS
         return small and workload.full_steps >= FEWEST_STEPS
 
