@@ -72,8 +72,6 @@ class TrainedModel:
         self.target: str = saved.target.name
         #: The names of the model's outputs.
         self.classes: tuple[str, ...] = saved.target.outputs
-        #: Whether predictions come with probabilities.
-        self.has_probabilities: bool = saved.target.values(np.zeros((1, len(self.classes)), np.float32)) is None
         shape = tuple(saved.header["input_shape"])
         self._standardise = Standardiser(saved.statistics["mean"], saved.statistics["std"], shape, CPU)
         header = saved.header
@@ -103,6 +101,11 @@ class TrainedModel:
     def module(self) -> nn.Module:
         """The global model. It takes standardised inputs."""
         return self._network.module
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether predictions come with probabilities."""
+        return self._saved.target.values(np.zeros((1, len(self.classes)), np.float32)) is None
 
     def predict(
         self, data: object, client: int | str | None = None, encoding: str | None = None, max_tokens: int = 256
