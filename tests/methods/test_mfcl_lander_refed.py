@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
-from toys import spy, vector_of
+from toys import blobs, spy, vector_of
 
 from fedley import Refused
 from fedley.methods.lander import LANDER, bound, task_weights
@@ -18,6 +18,7 @@ from fedley.methods.refed_plus import ReFedPlus, importance
 from fedley.methods.shared import gradient_norms
 from fedley.methods.shared.anchors import read_anchors
 from fedley.methods.shared.inversion import build_generator
+from fedley.training.network import Network
 
 TWO_TASKS = {"counts": [[9] * 4, [3] * 4], "tasks": 2}
 BRIEF = {"mfcl": {"steps": 2, "batch_size": 4}, "lander": {"steps": 2, "batches": 2, "batch_size": 5}}
@@ -217,21 +218,37 @@ def tied(input_shape, outputs):
     return nn.Sequential(layer := nn.Linear(4, 4), nn.Tanh(), layer)
 
 
-@pytest.mark.parametrize(("model", "at_once"), [("linear", True), (in_place, True), (normed, False), (tied, False)])
-def test_gradient_norms_are_each_samples_own(train, model, at_once):
+def convolved(input_shape, outputs):
+    body = nn.Conv2d(2, 4, 2), nn.GroupNorm(2, 4), nn.ReLU(inplace=True), nn.Conv2d(4, 2, 1), nn.Linear(3, 2)
+    return nn.Sequential(*body, nn.Flatten(), nn.Linear(12, outputs))
+
+
+def unknown_layer(input_shape, outputs):
+    return nn.Sequential(nn.Linear(*input_shape, 5), nn.Softsign(), nn.Linear(5, outputs))
+
+
+@pytest.mark.parametrize(
+    ("model", "at_once"),
+    [("linear", True), (in_place, True), (convolved, True), (unknown_layer, True), (normed, False), (tied, False)],
+)
+def test_gradient_norms_are_each_samples_own(train, monkeypatch, model, at_once):
     found = []
+    monkeypatch.setattr(Network, "largest_pass", lambda *_: 3)
 
     def measure(client):
-        network, samples, squares = client.model, client.samples, 0
+        network, samples, squares = client.model, client.samples, []
         found.append(gradient_norms.squared_gradient_norms(network, samples))
-        assert (gradient_norms._at_once(network, next(samples.batches())) is not None) == at_once
+        batches = gradient_norms._traced_batches(network, samples, cross_entropy)
+        assert {bool(traced) for _, traced in batches} == {at_once}
         for inputs, label in zip(samples.inputs(), samples.targets(), strict=True):
             gradients = torch.autograd.grad(cross_entropy(network.module(inputs[None])[0], label), network.trainable)
             found.append(sum(gradient.square().sum() for gradient in gradients))
-            squares = squares + torch.cat([gradient.flatten() for gradient in gradients]).square()
-        torch.testing.assert_close(gradient_norms.summed_squared_gradients(network, samples, cross_entropy), squares)
+            squares.append([gradient.square() for gradient in gradients])
+        total = gradient_norms.summed_squared_gradients(network, samples, cross_entropy)
+        torch.testing.assert_close(network.split(total), [*map(sum, zip(*squares, strict=True))])
 
-    train(counts=[[2] * 4], model=model, method=spy(end_task=measure))
+    data = blobs([2] * 4, (2, 4, 4) if model is convolved else (4,))
+    train(data=data, counts=[[2] * 4], model=model, method=spy(end_task=measure))
     torch.testing.assert_close(found[0], torch.stack(found[1:]))
 
 

@@ -6,7 +6,7 @@ needs that gradient itself.
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
@@ -19,10 +19,12 @@ from torch.nn.functional import cross_entropy
 from fedley.targets.target import Target
 from fedley.training.network import Network
 from fedley.training.optimiser import flat_gradient
-from fedley.training.samples import Batch, Inputs, Samples
+from fedley.training.samples import Batch, Samples
 
 #: The most samples in one pass, and the most values that their own gradients take.
 _MOST_SAMPLES, _GRADIENT_VALUES = 1024, 1 << 23
+#: With fewer samples in a pass, one at a time is as fast.
+_FEWEST_SAMPLES = 16
 #: Layers in which no sample bears on another.
 _APART = (
     *(nn.Sequential, nn.Linear, nn.Conv1d, nn.Conv2d, nn.GroupNorm, nn.LayerNorm, nn.MaxPool1d, nn.MaxPool2d),
@@ -31,16 +33,19 @@ _APART = (
 )
 #: A layer that trains, its inputs, and the loss's gradient at its outputs.
 Traced = tuple[nn.Module, Tensor, Tensor]
+#: Of logits and labels.
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def squared_gradient_norms(model: Network, samples: Samples) -> Tensor:
     """Each sample's squared gradient norm, in evaluation mode, where no sample bears on another's loss."""
     model.module.eval()
     norms = []
-    for batch in samples.batches():
-        if (found := _at_once(model, batch)) is None:
-            return torch.stack([_of_one(model, one) for one in samples.batches(1)])
-        norms.append(found)
+    for batch, traced in _traced_batches(model, samples, partial(cross_entropy, reduction="sum")):
+        if traced:
+            norms.append(_squared_lengths(traced, _whole(traced)))
+        else:
+            norms += [_of_one(model, one)[None] for one in samples[batch.positions].batches(1)]
     return torch.cat(norms)
 
 
@@ -50,24 +55,20 @@ def _of_one(model: Network, one: Batch) -> Tensor:
     return torch.stack([gradient.to_dense().square().sum() for gradient in gradients]).sum()
 
 
-def _at_once(model: Network, batch: Batch) -> Tensor | None:
-    traced = _of_chain(model, batch, lambda logits: cross_entropy(logits, batch.labels, reduction="sum"))
-    return torch.stack([_outer_squares(*each) for each in traced]).sum(0) if traced else None
-
-
-def _sum_of_losses(loss: Callable[[Tensor, Tensor], Tensor], logits: Tensor, labels: Tensor) -> Tensor:
+def _sum_of_losses(loss: Loss, logits: Tensor, labels: Tensor) -> Tensor:
     return torch.stack([*map(loss, logits.split(1), labels.split(1))]).sum()
 
 
-def summed_squared_gradients(model: Network, samples: Samples, loss: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def summed_squared_gradients(model: Network, samples: Samples, loss: Loss) -> Tensor:
     """The sum of the squares of single samples' gradients, as a vector like the model's parameters."""
     total = torch.zeros_like(model.parameters)
-
-    for batch in samples.batches():
-        pieces = iter(model.split(total))
-        for layer, inputs, slopes in (
-            traced := _of_chain(model, batch, partial(_sum_of_losses, loss, labels=batch.labels))
-        ):
+    for batch, traced in _traced_batches(model, samples, partial(_sum_of_losses, loss)):
+        pieces, whole = iter(model.split(total)), _whole(traced)
+        for layer, inputs, slopes in traced:
+            if layer in whole:
+                for gradients in whole[layer]:
+                    next(pieces).add_(gradients.square().sum(0))
+                continue
             next(pieces).addmm_(slopes.square().T, inputs.square())
             if layer.bias is not None:
                 next(pieces).add_(slopes.square().sum(0))
@@ -76,12 +77,32 @@ def summed_squared_gradients(model: Network, samples: Samples, loss: Callable[[T
     return total
 
 
-def _of_chain(model: Network, batch: Batch, loss: Callable[[Tensor], Tensor]) -> list[Traced]:
-    """Empty unless the model is a plain chain in which only linear layers train, each on one vector a sample."""
+def _traced_batches(model: Network, samples: Samples, loss: Loss) -> Iterator[tuple[Batch, list[Traced]]]:
+    """Each batch with its trace, which is empty if its samples must go one at a time.
+
+    They need not in a chain of known layers, or in one where only linear layers train, each on one vector a sample.
+    """
+    known = _known_layers(model)
+    size = _largest_batch(model, known)
+    known = known if size >= _FEWEST_SAMPLES else []
     stack = list(model.module) if type(model.module) is nn.Sequential else []
-    layers: list[nn.Module] = [layer for layer in stack if type(layer) is nn.Linear]
-    traced = _trace(model, layers, batch.inputs, loss) if _train_alone(model, layers) else []
-    return traced if all(inputs.shape[:-1] == (len(batch),) for _, inputs, _ in traced) else []
+    layers = known or [layer for layer in stack if type(layer) is nn.Linear]
+    for batch in samples.batches(min(size, model.largest_pass(samples)) if known else None):
+        traced = _trace(model, layers, batch, loss) if _train_alone(model, layers) else []
+        yield batch, traced if known or all(inputs.shape[:-1] == (len(batch),) for _, inputs, _ in traced) else []
+
+
+def _known_layers(model: Network) -> list[nn.Module]:
+    """The layers that train, if the model is a chain in which no sample can bear on another."""
+    modules = [module for _, module in model.module.named_modules(remove_duplicate=False)]
+    layers = [module for module in modules if [*module.parameters(recurse=False)]]
+    known = all(type(each) in _APART and getattr(each, "start_dim", 1) > 0 for each in modules)
+    return layers if known and not model.is_hooked and _train_alone(model, layers) else []
+
+
+def _largest_batch(model: Network, layers: list[nn.Module]) -> int:
+    outer = sum(layer.weight.numel() for layer in layers if isinstance(layer, nn.Linear))
+    return min(_MOST_SAMPLES, max(1, _GRADIENT_VALUES // max(1, len(model.parameters) - outer)))
 
 
 def _train_alone(model: Network, layers: list[nn.Module]) -> bool:
@@ -89,7 +110,7 @@ def _train_alone(model: Network, layers: list[nn.Module]) -> bool:
     return [id(tensor) for layer in layers for tensor in layer.parameters()] == [*map(id, model.trainable)]
 
 
-def _trace(model: Network, layers: list[nn.Module], inputs: Inputs, loss: Callable[[Tensor], Tensor]) -> list[Traced]:
+def _trace(model: Network, layers: list[nn.Module], batch: Batch, loss: Loss) -> list[Traced]:
     given: list[Tensor] = []
     outputs: list[Tensor] = []
     in_place = any(type(each) not in _APART or getattr(each, "inplace", False) for each in model.module.modules())
@@ -102,12 +123,18 @@ def _trace(model: Network, layers: list[nn.Module], inputs: Inputs, loss: Callab
     with ExitStack() as hooks, torch.enable_grad():
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(record))
-        total = loss(model.mask(model.forward(inputs)))
+        total = loss(model.mask(model.forward(batch.inputs)), batch.labels)
     return list(zip(layers, given, torch.autograd.grad(total, outputs), strict=True))
 
 
-def _outer_squares(layer: nn.Module, inputs: Tensor, slopes: Tensor) -> Tensor:
-    return (_squares(inputs) + (layer.bias is not None)) * _squares(slopes)
+def _whole(traced: list[Traced]) -> dict[nn.Module, list[Tensor]]:
+    """Every sample's gradients, in the layers where they are no outer product."""
+    return {each[0]: _of_layer(*each) for each in traced if type(each[0]) is not nn.Linear or each[1].dim() > 2}
+
+
+def _squared_lengths(traced: list[Traced], whole: dict[nn.Module, list[Tensor]]) -> Tensor:
+    outer = [(_squares(x) + (layer.bias is not None)) * _squares(y) for layer, x, y in traced if layer not in whole]
+    return torch.stack([*outer, *map(_squares, chain(*whole.values()))]).sum(0)
 
 
 def _squares(by_sample: Tensor) -> Tensor:
@@ -124,12 +151,8 @@ class ClippedSum:
 
     def __init__(self, model: Network, target: Target, loss: Callable[..., Tensor] | None, clip: float) -> None:
         self._model, self._target, self._own_loss, self._clip = model, target, loss, clip
-        modules = [module for _, module in model.module.named_modules(remove_duplicate=False)]
-        layers = [module for module in modules if [*module.parameters(recurse=False)]]
-        known = all(type(each) in _APART and getattr(each, "start_dim", 1) > 0 for each in modules)
-        self._layers = layers if known and not model.is_hooked and _train_alone(model, layers) else []
-        outer = sum(layer.weight.numel() for layer in self._layers if isinstance(layer, nn.Linear))
-        self.largest_batch = min(_MOST_SAMPLES, max(1, _GRADIENT_VALUES // max(1, len(model.parameters) - outer)))
+        self._layers = _known_layers(model)
+        self.largest_batch = _largest_batch(model, self._layers)
         self._vectorises = model.spec.takes != "graphs"
 
     def add(self, total: Tensor, batch: Batch, weights: Tensor) -> None:
@@ -145,10 +168,9 @@ class ClippedSum:
                     self._add_whole(total, self._of_one(batch[place : place + 1]), weights[place : place + 1])
 
     def _add_by_layer(self, total: Tensor, batch: Batch, weights: Tensor) -> None:
-        traced = _trace(self._model, self._layers, batch.inputs, lambda logits: self._summed_loss(logits, batch.labels))
-        whole = {each[0]: _of_layer(*each) for each in traced if type(each[0]) is not nn.Linear or each[1].dim() > 2}
-        squares = [_outer_squares(*each) for each in traced if each[0] not in whole]
-        factors = self._factors([*squares, *map(_squares, chain(*whole.values()))], weights)
+        traced = _trace(self._model, self._layers, batch, self._summed_loss)
+        whole = _whole(traced)
+        factors = self._factors(_squared_lengths(traced, whole), weights)
         pieces = iter(self._model.split(total))
         for layer, inputs, slopes in traced:
             if layer in whole:
@@ -161,12 +183,12 @@ class ClippedSum:
                 next(pieces).add_(slopes.sum(0))
 
     def _add_whole(self, total: Tensor, by_parameter: list[Tensor], weights: Tensor) -> None:
-        factors = self._factors([*map(_squares, by_parameter)], weights)
+        factors = self._factors(torch.stack([*map(_squares, by_parameter)]).sum(0), weights)
         for piece, gradients in zip(self._model.split(total), by_parameter, strict=True):
             piece.add_(torch.tensordot(factors, _finite(gradients), 1))
 
-    def _factors(self, squares: list[Tensor], weights: Tensor) -> Tensor:
-        lengths = torch.stack(squares).sum(0).sqrt_().nan_to_num_(math.inf, math.inf)
+    def _factors(self, squares: Tensor, weights: Tensor) -> Tensor:
+        lengths = squares.sqrt_().nan_to_num_(math.inf, math.inf)
         return weights * self._clip / lengths.clamp_(min=self._clip)
 
     def _summed_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
