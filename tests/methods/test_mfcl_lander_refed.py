@@ -18,6 +18,7 @@ from fedley.methods.refed_plus import ReFedPlus, importance
 from fedley.methods.shared import gradient_norms
 from fedley.methods.shared.anchors import read_anchors
 from fedley.methods.shared.inversion import build_generator
+from fedley.training.model_spec import build_model
 from fedley.training.network import Network
 
 TWO_TASKS = {"counts": [[9] * 4, [3] * 4], "tasks": 2}
@@ -250,6 +251,33 @@ def test_gradient_norms_are_each_samples_own(train, monkeypatch, model, at_once)
     data = blobs([2] * 4, (2, 4, 4) if model is convolved else (4,))
     train(data=data, counts=[[2] * 4], model=model, method=spy(end_task=measure))
     torch.testing.assert_close(found[0], torch.stack(found[1:]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "width", "size"),
+    [((8,), 1024, 1024), ((2, 8), 256, 2**23 // (9 * 256 + 257 * 256 + 2)), ((2, 8), 1024, 7)],
+)
+def test_a_linear_layer_on_a_sequence_counts_toward_the_gradients_held(shape, width, size):
+    def model(shape, outputs):
+        body = nn.Linear(8, width), nn.Linear(width, width), nn.Flatten()
+        return nn.Sequential(*body, nn.Linear(math.prod(shape) // 8 * width, outputs))
+
+    network = Network(build_model(model, shape, 2, 0), torch.device("cpu"))
+    assert gradient_norms._largest_batch(network, gradient_norms._known_layers(network)) == size
+
+
+@pytest.mark.parametrize(("side", "at_once"), [(32, True), (128, False)])
+def test_large_pictures_go_one_at_a_time(train, side, at_once):
+    def model(shape, outputs):
+        return nn.Sequential(nn.Conv2d(1, 32, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, outputs))
+
+    found = []
+
+    def measure(client):
+        found.extend(bool(x) for _, x in gradient_norms._traced_batches(client.model, client.samples, cross_entropy))
+
+    train(data=blobs([2, 2], (1, side, side)), counts=[[2, 2]], model=model, method=spy(end_task=measure))
+    assert found == [at_once]
 
 
 @pytest.mark.parametrize(("balance", "pull"), [(0.5, 0.5), (0.2, 2)])

@@ -23,8 +23,8 @@ from fedley.training.samples import Batch, Samples
 
 #: The most samples in one pass, and the most values that their own gradients take.
 _MOST_SAMPLES, _GRADIENT_VALUES = 1024, 1 << 23
-#: With fewer samples in a pass, one at a time is as fast.
-_FEWEST_SAMPLES = 16
+#: One sample at a time is as fast as a pass with fewer, or as one in which a layer gives more values.
+_FEWEST_SAMPLES, _LAYER_VALUES = 16, 1 << 20
 #: Layers in which no sample bears on another.
 _APART = (
     *(nn.Sequential, nn.Linear, nn.Conv1d, nn.Conv2d, nn.GroupNorm, nn.LayerNorm, nn.MaxPool1d, nn.MaxPool2d),
@@ -83,7 +83,7 @@ def _traced_batches(model: Network, samples: Samples, loss: Loss) -> Iterator[tu
     They need not in a chain of known layers, or in one where only linear layers train, each on one vector a sample.
     """
     known = _known_layers(model)
-    size = _largest_batch(model, known)
+    size = min(_largest_batch(model, known), _LAYER_VALUES // model.spec.widest)
     known = known if size >= _FEWEST_SAMPLES else []
     stack = list(model.module) if type(model.module) is nn.Sequential else []
     layers = known or [layer for layer in stack if type(layer) is nn.Linear]
@@ -101,7 +101,12 @@ def _known_layers(model: Network) -> list[nn.Module]:
 
 
 def _largest_batch(model: Network, layers: list[nn.Module]) -> int:
-    outer = sum(layer.weight.numel() for layer in layers if isinstance(layer, nn.Linear))
+    outer, axes = 0, 1 + len(model.spec.input_shape)
+    for layer in model.module.modules() if layers else ():
+        if isinstance(layer, nn.Flatten):
+            axes -= layer.end_dim % axes - layer.start_dim
+        elif isinstance(layer, nn.Linear) and axes == 2:
+            outer += layer.weight.numel()
     return min(_MOST_SAMPLES, max(1, _GRADIENT_VALUES // max(1, len(model.parameters) - outer)))
 
 
