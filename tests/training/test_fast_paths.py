@@ -230,6 +230,17 @@ def test_the_features_of_a_pooled_convolution_take_a_gradient(library, monkeypat
         trainer.train(case.work)
 
 
+@pytest.mark.parametrize(("trains_before", "channels_last"), [(False, False), (True, True)])
+def test_a_group_norm_trains_whether_or_not_a_layer_before_it_does(train, trains_before, channels_last):
+    def model(shape, classes):
+        first = nn.Conv2d(3, 4, 1).requires_grad_(trains_before)
+        return nn.Sequential(first, nn.GroupNorm(2, 4), nn.Conv2d(4, classes, 8), nn.Flatten())
+
+    assert build_model(model, (3, 8, 8), 2, 0).channels_last == channels_last
+    run = train(data=toys.blobs([8, 8], (3, 8, 8)), counts=[[8, 8]], model=model)
+    assert (toys.weights_of(run)["1.weight"] != 1).all()
+
+
 class LeNet(nn.Module):
     """Its `view` keeps its filters from being channels-last."""
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import group_norm, pad
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from fedley.core.errors import FedleyError, Refused
@@ -263,6 +264,16 @@ def _head(spec: ModelSpec, inputs: Inputs) -> Head:
     return Head(names) if spec.per_pixel else replace(trained, names=names)
 
 
+class _GroupNormGuard(TorchFunctionMode):
+    """PyTorch 2.13 crashes in the backward pass of a channels-last group norm whose input needs no gradient."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func in (group_norm, torch.group_norm) and args and result.requires_grad and not args[0].requires_grad:
+            raise RuntimeError("a group norm trains on inputs that need no gradient")
+        return result
+
+
 def _runs_channels_last(spec: ModelSpec, inputs: Inputs) -> bool:
     if spec.takes != "values" or inputs.dim() != 4:
         return False
@@ -270,7 +281,8 @@ def _runs_channels_last(spec: ModelSpec, inputs: Inputs) -> bool:
         return False
     try:
         converted = spec.copy_of_module().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        _trial(spec, converted, inputs.contiguous(memory_format=torch.channels_last))
+        with _GroupNormGuard():
+            _trial(spec, converted, inputs.contiguous(memory_format=torch.channels_last))
     except RuntimeError:
         # Such as a view() of a feature map.
         return False
