@@ -168,10 +168,16 @@ def test_an_interval_s_end_shows_its_side_of_zero():
     assert ends == ["(−0.02, +1.4)", "(+0.003, +1.0)", "(+0.0, +1.0)"]
 
 
-def test_an_estimate_shows_between_the_ends_of_a_narrow_interval():
-    narrow, wide = (-0.00274, -0.00258), (-0.004, -0.001)
-    shown = [f"{ACCURACY.within(ends).number(-0.00266)} {ACCURACY.ends(ends)}" for ends in (narrow, wide)]
-    assert shown == ["−0.27 (−0.27, −0.26)", "−0.3 (−0.4, −0.1)"]
+@pytest.mark.parametrize(
+    ("value", "ends", "shown"),
+    [
+        (-0.00266, (-0.004, -0.001), "−0.3 (−0.4, −0.1)"),
+        (-0.00266, (-0.00274, -0.00258), "−0.27 (−0.27, −0.26)"),
+        (-0.0004, (-0.0007, -0.0001), "−0.04 (−0.1, −0.01)"),
+    ],
+)
+def test_an_estimate_shows_between_the_ends_of_its_interval(value, ends, shown):
+    assert f"{ACCURACY.within(value, ends).number(value)} {ACCURACY.ends(ends)}" == shown
 
 
 def regressions(*errors):

@@ -56,18 +56,23 @@ class Score:
         least = 10**-self.places / self.scale
         return (f"under {self.number(least)}" if 0 < size < least / 2 else self.number(size)) + " points" * self.percent
 
-    def within(self, interval: tuple[float, float] | None) -> "Score":
-        """The score with the places that tell an interval's ends apart, so that an estimate shows between them."""
-        low, high = (self.scale * end for end in interval or (0, 0))
-        options = range(self.places, self.places + 3)
-        return replace(self, places=next((one for one in options if round(low, one) != round(high, one)), self.places))
+    def within(self, value: float | None, interval: tuple[float, float] | None) -> "Score":
+        """The score with enough places for an estimate to show between its interval's ends."""
+        if value is None or interval is None:
+            return self
+        low, high = (round(end, places) for end, places in self._placed(interval))
+        fitting = (one for one in range(self.places, self.places + 3) if low <= round(self.scale * value, one) <= high)
+        return replace(self, places=next(fitting, self.places))
 
     def ends(self, interval: tuple[float, float], *, signed: bool = False) -> str:
-        """With more places where the ends would look alike, or where one would hide its side of zero."""
+        return f"({', '.join(decimals(end, places, signed=signed) for end, places in self._placed(interval))})"
+
+    def _placed(self, interval: tuple[float, float]) -> list[tuple[float, int]]:
+        """Each end and its places: more where the ends would look alike, or where one would hide its side of zero."""
         low, high = (self.scale * end for end in interval)
-        options, least = range(self.places, self.places + 3), self.within(interval).places
-        needed = [next((one for one in options if one >= least and round(end, one)), least) for end in (low, high)]
-        return f"({decimals(low, needed[0], signed=signed)}, {decimals(high, needed[1], signed=signed)})"
+        options = range(self.places, self.places + 3)
+        least = next((places for places in options if round(low, places) != round(high, places)), self.places)
+        return [(end, next((one for one in options if one >= least and round(end, one)), least)) for end in (low, high)]
 
     def first_round(self, rounds: Sequence[Summary], target: float) -> int | None:
         """The first evaluated round that is as good as the target."""

@@ -48,7 +48,7 @@ def _measured(claim: ClaimResult) -> str:
     signed = claim.unit == "points"
     unit = "" if claim.measured is None else " points" if signed else claim.unit
     ends = f" {ACCURACY.ends(claim.interval, signed=signed)}" if claim.interval else ""
-    return ACCURACY.within(claim.interval).number(claim.measured, signed=signed) + unit + ends
+    return ACCURACY.within(claim.measured, claim.interval).number(claim.measured, signed=signed) + unit + ends
 
 
 def _significant(value: float | None) -> str:

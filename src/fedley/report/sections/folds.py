@@ -40,7 +40,7 @@ def site_table(comparison: Comparison) -> Iterator[ReportTable]:
             cells += [site, f"{runs[0].summary['test_samples']:,}", score.number(_constant(setting, site))]
             for arm in map(setting.arm, labels):
                 mean, ends = (arm and _at_site(setting, arm, site)) or (None, None)
-                cells.append(score.within(ends).number(mean) + (f" {score.ends(ends)}" if ends else ""))
+                cells.append(score.within(mean, ends).number(mean) + (f" {score.ends(ends)}" if ends else ""))
             rows.append(cells)
     header = [*["Setting"] * several, "Site left out", "Samples", "Best constant", *labels]
     caption = (

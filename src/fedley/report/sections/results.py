@@ -157,7 +157,8 @@ def _difference(score: Score, setting: Setting, arm: ArmResults) -> Estimate | N
 
 def _tile(comparison: Comparison, score: Score, summary: Summary) -> tuple[str, str, str, str]:
     interval = score.ends(ends) if (ends := (summary.get("intervals") or {}).get(score.key)) else ""
-    return score.title, score.within(ends).text(summary[score.key]), interval, _meaning(comparison, score, summary)
+    value = summary[score.key]
+    return score.title, score.within(value, ends).text(value), interval, _meaning(comparison, score, summary)
 
 
 def _meaning(comparison: Comparison, score: Score, summary: Summary) -> str:
@@ -217,7 +218,8 @@ def _score_cell(score: Score, setting: Setting, arm: ArmResults) -> str:
 def _difference_cell(score: Score, setting: Setting, arm: ArmResults) -> str:
     if not ((difference := _difference(score, setting, arm)) and (own := setting.own(score))):
         return ""
-    mean = own.within(setting.interval(difference, own, paired=True)).number(difference.mean, signed=True)
+    ends = setting.interval(difference, own, paired=True)
+    mean = own.within(difference.mean, ends).number(difference.mean, signed=True)
     return f"{mean} {_interval(setting, difference, own, paired=True)}".strip()
 
 
