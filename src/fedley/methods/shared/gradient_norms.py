@@ -87,8 +87,9 @@ def _traced_batches(model: Network, samples: Samples, loss: Loss) -> Iterator[tu
     known = known if size >= _FEWEST_SAMPLES else []
     stack = list(model.module) if type(model.module) is nn.Sequential else []
     layers = known or [layer for layer in stack if type(layer) is nn.Linear]
+    can_trace = _train_alone(model, layers)
     for batch in samples.batches(min(size, model.largest_pass(samples)) if known else None):
-        traced = _trace(model, layers, batch, loss) if _train_alone(model, layers) else []
+        traced = _trace(model, layers, batch, loss) if can_trace else []
         yield batch, traced if known or all(inputs.shape[:-1] == (len(batch),) for _, inputs, _ in traced) else []
 
 

@@ -220,9 +220,9 @@ def _difference_cell(score: Score, setting: Setting, arm: ArmResults) -> str:
         return ""
     ends = setting.interval(difference, own, paired=True)
     mean = own.within(difference.mean, ends).number(difference.mean, signed=True)
-    return f"{mean} {_interval(setting, difference, own, paired=True)}".strip()
+    return f"{mean} {own.ends(ends, signed=True)}" if ends else mean
 
 
-def _interval(setting: Setting, value: Estimate | None, score: Score, *, paired: bool = False) -> str:
-    interval = setting.interval(value, score, paired=paired)
-    return own.ends(interval, signed=paired) if interval and (own := setting.own(score)) else ""
+def _interval(setting: Setting, value: Estimate | None, score: Score) -> str:
+    interval = setting.interval(value, score)
+    return own.ends(interval) if interval and (own := setting.own(score)) else ""
