@@ -110,6 +110,17 @@ def test_studies_in_subfolders_and_claims_make_one_page(tmp_path):
     assert {"claims.md", "label-skew_1-scores.md", "label-skew_2-scores.md"} <= files(tmp_path / "tables")
 
 
+def test_the_terminal_leaves_claims_that_were_not_measured_to_the_page(tmp_path):
+    absent = CLAIM | {"claim": "It scales.", "measured": None, "interval": None, "verdict": "not tested"}
+    trial = CLAIM | {"claim": "It is fast.", "verdict": "not tested"}
+    undefined = absent | {"claim": "It is stable.", "verdict": "unclear"}
+    write_json(tmp_path / "claims.json", {"format": 1, "scale": "cpu", "claims": [absent, trial, undefined]})
+    page, terminal = Page(write_study_report(tmp_path)).text, words(study_view(tmp_path), 200)
+    names = "It scales.", "It is fast.", "It is stable.", "lists 1 claim that this scale does not measure"
+    assert [name in page for name in names] == [True, True, True, False]
+    assert [name in terminal for name in names] == [False, True, True, True]
+
+
 def test_claims_need_no_study_but_must_be_whole(tmp_path):
     write_json(tmp_path / "claims.json", {"format": 1, "scale": "cpu", "claims": [CLAIM]})
     assert "1 claim at the cpu scale: 1 unclear." in Page(write_study_report(tmp_path)).text

@@ -13,9 +13,12 @@ from fedley.report.table import ReportTable, Strong
 
 
 def verdicts(claims: Claims, *, brief: bool = False) -> Iterator[Block]:
-    """The `brief` form, for the terminal, leaves out the rules and the settings."""
+    """The `brief` form, for the terminal, leaves out the rules, the settings and the claims without a measurement."""
     yield Paragraph(_headline(claims), "lead")
-    yield _table(claims, brief)
+    shown = [one for one in claims.claims if not (brief and one.verdict == "not tested" and one.measured is None)]
+    yield _table(shown, claims.scale, brief)
+    if left_out := len(claims.claims) - len(shown):
+        yield Paragraph(f"The report lists {counted(left_out, 'claim')} that this scale does not measure.", "caption")
     if claims.departures:
         yield Paragraph("Where this departs from the paper:")
         yield Bullets(claims.departures)
@@ -30,14 +33,14 @@ def _headline(claims: Claims) -> str:
     return f"{counted(len(claims.claims), 'claim')} at the {claims.scale} scale{tally}."
 
 
-def _table(claims: Claims, brief: bool) -> ReportTable:
+def _table(claims: list[ClaimResult], scale: str, brief: bool) -> ReportTable:
     header = ["Claim", "Published", "Measured (interval)", "Verdict"]
-    rows = [[one.claim, one.published, _measured(one), Strong(one.verdict)] for one in claims.claims]
+    rows = [[one.claim, one.published, _measured(one), Strong(one.verdict)] for one in claims]
     if brief:
         return ReportTable(header, rows)
-    for row, claim in zip(rows, claims.claims, strict=True):
+    for row, claim in zip(rows, claims, strict=True):
         row.append(" ".join(filter(None, [claim.rule and f"{claim.rule.rstrip('.')}.", claim.note])))
-    caption = f"The paper’s claims at the {claims.scale} scale, each with the rule that gave its verdict."
+    caption = f"The paper’s claims at the {scale} scale, each with the rule that gave its verdict."
     return ReportTable([*header, "Rule"], rows, caption, (2,), range(1, len(rows)), "claims")
 
 
