@@ -9,6 +9,7 @@ import fedley
 from fedley.methods.shared import submodels
 from fedley.methods.tagfed import TagFed
 from fedley.parts.state import CPU, State
+from fedley.training.network import Network
 
 
 def watched(states, **settings):
@@ -119,6 +120,27 @@ def test_the_servers_logits_follow_their_samples(train):
     (logits, weights), sent = seen[-1]
     assert weights.tolist() == [0] * 6 + [1] * 6
     assert logits[6:].equal(sent.flip(0))
+
+
+@pytest.mark.parametrize(("stages", "eval_every", "passes"), [(3, 2, 3), (3, 1, 6), (5, 2, 6)])
+def test_a_finished_sub_model_is_scored_once(train, monkeypatch, stages, eval_every, passes):
+    """One that is growing, or whose task has recurred, runs each time: 3 more passes in each of the last two cases."""
+    scored, logits = [], Network.logits
+
+    class PassByPass(TagFed):
+        name = "tagfed"
+
+        def predictor(self, model, state, inputs):
+            return super().predictor(model, state, inputs)
+
+    monkeypatch.setattr(fedley.Client, "task", property(lambda client: client.stage % 3))
+    monkeypatch.setattr(Network, "logits", lambda model, samples: scored.append(1) or logits(model, samples))
+    shared = {"counts": [[8] * 6, [5] * 6], "tasks": 3, "stages": stages, "rounds": 2, "eval_every": eval_every}
+    once, each_time = (train(method=kind(server_epochs=1), **shared) for kind in (TagFed, PassByPass))
+    assert len(scored) == 2 * passes
+    scores = [[each.get("brier") for each in run.rounds] for run in (once, each_time)]
+    assert scores[0] == scores[1]
+    assert len({*scores[0]}) >= stages
 
 
 def test_it_learns_sends_no_weights_and_predicts_without_task_ids(train):

@@ -60,8 +60,7 @@ def personal_tensors(plan: Plan, broadcast: Broadcast, client: TurnInput) -> dic
 def output_scores(network: Network, predictor: Part | None, stored: Values, samples: Samples) -> Tensor:
     if predictor is None:
         return network.logits(samples)
-    state = State(stored, network.device)
-    return network.infer(samples, lambda inputs: network.mask(predictor.predictor(network, state, inputs)))
+    return network.mask(predictor._predict_all(network, State(stored, network.device), samples))
 
 
 @contextmanager

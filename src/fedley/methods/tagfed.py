@@ -26,7 +26,10 @@ Pruning that is left when a task ends is not followed by training. A client that
 sub-model for that task.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import sha256
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -44,9 +47,11 @@ from fedley.parts.server import Server
 from fedley.parts.state import Message
 from fedley.training.network import MASKED, Network, Outputs
 from fedley.training.optimiser import descend
-from fedley.training.samples import Batch, Indices
+from fedley.training.samples import Batch, Indices, Samples, SampleSource
 
 SERVER_WIDTH, SERVER_BATCH = 128, 128
+#: For each split that is scored, finished sub-models' logits, by the digest of their weights and the rows.
+_KNOWN_LOGITS = WeakKeyDictionary[SampleSource, dict[bytes, Tensor]]()
 
 
 @dataclass(frozen=True)
@@ -205,25 +210,49 @@ class TagFed(Part):
     # Prediction, with one client's state.
 
     def predictor(self, model: Network, state: Message, inputs: Tensor) -> Tensor:
-        scores = torch.full((len(inputs), model.spec.outputs), MASKED, device=model.device)
-        for task in submodels.tasks_in(state):
-            scores = torch.maximum(scores, self._scores(model, state, task, inputs))
-        return scores
+        return _highest(model, state, len(inputs), lambda task: _logits(model, state, task, inputs))
 
     def task_predictor(self, model: Network, state: Message, inputs: Tensor, tasks: Tensor) -> Tensor:
         scores = torch.full((len(inputs), model.spec.outputs), MASKED, device=model.device)
         for task in set(tasks.tolist()).intersection(submodels.tasks_in(state)):
-            scores = torch.where(tasks[:, None] == task, self._scores(model, state, task, inputs), scores)
+            own = _spread(model, state, task, _logits(model, state, task, inputs))
+            scores = torch.where(tasks[:, None] == task, own, scores)
         return scores
 
-    def _scores(self, model: Network, state: Message, task: int, inputs: Tensor) -> Tensor:
-        before, classes = model.snapshot(), state[f"{task}.classes"]
-        model.restore(submodels.assemble(state, task))
-        logits = model(inputs).logits
-        model.restore(before)
-        scores = torch.full_like(logits, MASKED)
-        scores[:, classes] = logits[:, classes]
-        return scores
+    def _predict_all(self, model: Network, state: Message, samples: Samples) -> Tensor:
+        """Every stage scores the same samples, so a finished sub-model runs on them once."""
+        if type(self).predictor is not TagFed.predictor:
+            return super()._predict_all(model, state, samples)
+        known = _KNOWN_LOGITS.setdefault(samples.source, {})
+
+        def logits_of(task: int) -> Tensor:
+            with submodels.loaded(model, state, task):
+                key = sha256(model.snapshot().cpu().numpy().tobytes() + samples.rows.tobytes()).digest()
+                logits = known[key] if key in known else model.logits(samples)[:, state[f"{task}.classes"]]
+            if state.get("growing") != task and f"{task}.copy" not in state:
+                known[key] = logits
+            return logits
+
+        return _highest(model, state, len(samples), logits_of)
+
+
+def _logits(model: Network, state: Message, task: int, inputs: Tensor) -> Tensor:
+    with submodels.loaded(model, state, task):
+        return model(inputs).logits[:, state[f"{task}.classes"]]
+
+
+def _spread(model: Network, state: Message, task: int, logits: Tensor) -> Tensor:
+    """A sub-model's logits among all the classes."""
+    scores = torch.full((len(logits), model.spec.outputs), MASKED, device=model.device)
+    scores[:, state[f"{task}.classes"]] = logits
+    return scores
+
+
+def _highest(model: Network, state: Message, count: int, logits_of: Callable[[int], Tensor]) -> Tensor:
+    scores = torch.full((count, model.spec.outputs), MASKED, device=model.device)
+    for task in submodels.tasks_in(state):
+        scores = torch.maximum(scores, _spread(model, state, task, logits_of(task)))
+    return scores
 
 
 def _tasks_left(client: Client) -> int:

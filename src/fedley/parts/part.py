@@ -301,6 +301,10 @@ class Part(BaseModel):
     def holds(self, hook: str) -> bool:
         return getattr(type(self), hook) is not getattr(Part, hook)
 
+    def _predict_all(self, model: "Network", state: "Message", samples: "Samples") -> "Tensor":
+        """What `predictor` gives, for more samples than fit one pass."""
+        return model.infer(samples, lambda inputs: self.predictor(model, state, inputs))
+
     def _refusal_beside(self, other: "Part") -> str | None:
         """The whole message for a conflict. Rules that are added here hold whatever `conflict_with` says."""
         reason = self.conflict_with(other)

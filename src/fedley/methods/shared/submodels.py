@@ -10,6 +10,7 @@ All vectors are laid out like `Network.snapshot()`. A client's state holds:
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -97,6 +98,15 @@ def assemble(state: Message, task: int) -> Tensor:
     if f"{task}.copy" in state:
         snapshot.masked_scatter_(tags == task, state[f"{task}.copy"])
     return snapshot.masked_scatter_(tags == PRIVATE, state[f"{task}.private"])
+
+
+@contextmanager
+def loaded(model: Network, state: Message, task: int) -> Iterator[None]:
+    """Make the model a task's sub-model for a while."""
+    before = model.snapshot()
+    model.restore(assemble(state, task))
+    yield
+    model.restore(before)
 
 
 def store(state: State, task: int, snapshot: Tensor) -> None:
