@@ -122,17 +122,22 @@ def test_the_servers_logits_follow_their_samples(train):
     assert logits[6:].equal(sent.flip(0))
 
 
-@pytest.mark.parametrize(("stages", "eval_every", "passes"), [(3, 2, 3), (3, 1, 6), (5, 2, 6)])
-def test_a_finished_sub_model_is_scored_once(train, monkeypatch, stages, eval_every, passes):
-    """One that is growing, or whose task has recurred, runs each time: 3 more passes in each of the last two cases."""
+class PassByPass(TagFed):
+    """Keeps no logits, since its predictor is its own."""
+
+    name = "tagfed"
+
+    def predictor(self, model, state, inputs):
+        return super().predictor(model, state, inputs)
+
+
+@pytest.mark.parametrize(
+    ("stages", "eval_every", "room", "passes"), [(3, 2, 9999, 3), (3, 1, 9999, 6), (5, 2, 9999, 6), (3, 2, 0, 6)]
+)
+def test_a_finished_sub_model_is_scored_once(train, monkeypatch, stages, eval_every, room, passes):
+    """One that is growing, whose task has recurred or that finds no room runs each time, for 3 more passes."""
     scored, logits = [], Network.logits
-
-    class PassByPass(TagFed):
-        name = "tagfed"
-
-        def predictor(self, model, state, inputs):
-            return super().predictor(model, state, inputs)
-
+    monkeypatch.setattr("fedley.methods.tagfed._MOST_KNOWN", room)
     monkeypatch.setattr(fedley.Client, "task", property(lambda client: client.stage % 3))
     monkeypatch.setattr(Network, "logits", lambda model, samples: scored.append(1) or logits(model, samples))
     shared = {"counts": [[8] * 6, [5] * 6], "tasks": 3, "stages": stages, "rounds": 2, "eval_every": eval_every}
@@ -141,6 +146,12 @@ def test_a_finished_sub_model_is_scored_once(train, monkeypatch, stages, eval_ev
     scores = [[each.get("brier") for each in run.rounds] for run in (once, each_time)]
     assert scores[0] == scores[1]
     assert len({*scores[0]}) >= stages
+
+
+def test_sub_models_with_equal_weights_keep_their_own_classes(train):
+    shared = {"clients": 4, "tasks": 3, "rho": 1, "alpha": 0.5, "rounds": 2, "eval_every": 1, "lr": 1e-30}
+    once, each_time = (train(method=kind(server_epochs=1), **shared) for kind in (TagFed, PassByPass))
+    assert [each["brier"] for each in once.rounds] == [each["brier"] for each in each_time.rounds]
 
 
 def test_it_learns_sends_no_weights_and_predicts_without_task_ids(train):

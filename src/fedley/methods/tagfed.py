@@ -50,8 +50,10 @@ from fedley.training.optimiser import descend
 from fedley.training.samples import Batch, Indices, Samples, SampleSource
 
 SERVER_WIDTH, SERVER_BATCH = 128, 128
-#: For each split that is scored, finished sub-models' logits, by the digest of their weights and the rows.
-_KNOWN_LOGITS = WeakKeyDictionary[SampleSource, dict[bytes, Tensor]]()
+#: For each split that is scored, finished sub-models' logits, by the digests of their weights, classes and rows.
+_KNOWN_LOGITS = WeakKeyDictionary[SampleSource, dict[tuple[bytes, ...], Tensor]]()
+#: The most values kept for one split, which take 64 MB.
+_MOST_KNOWN = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -226,10 +228,13 @@ class TagFed(Part):
         known = _KNOWN_LOGITS.setdefault(samples.source, {})
 
         def logits_of(task: int) -> Tensor:
+            classes = state[f"{task}.classes"]
             with submodels.loaded(model, state, task):
-                key = sha256(model.snapshot().cpu().numpy().tobytes() + samples.rows.tobytes()).digest()
-                logits = known[key] if key in known else model.logits(samples)[:, state[f"{task}.classes"]]
-            if state.get("growing") != task and f"{task}.copy" not in state:
+                arrays = model.snapshot().cpu().numpy(), classes, samples.rows
+                key = tuple(sha256(each.tobytes()).digest() for each in arrays)
+                logits = known[key] if key in known else model.logits(samples)[:, classes]
+            finished = state.get("growing") != task and f"{task}.copy" not in state
+            if finished and sum(map(Tensor.numel, [logits, *known.values()])) <= _MOST_KNOWN:
                 known[key] = logits
             return logits
 
